@@ -1,0 +1,283 @@
+"""Tensor-product bases at points and on grids, without a design matrix.
+
+The *rows* of an axis are (first, values, size): at point i, ``values[i, j]`` belongs to function
+``(first[i] + j) % size``. *Squared* rows hold their products in pairs, laid out as in a tensor
+band (see `kronecker`): they give B'WB from weights, and variances from a covariance.
+"""
+
+from libc.math cimport floor, isnan
+
+from simd cimport *  # no-cython-lint
+
+import numpy as np
+
+cdef enum:
+    MAX_AXES = 32
+
+
+def rows(const double[:] x, const double[::1] edges, const double[:, ::1] frames,
+         const Py_ssize_t[::1] firsts, const double[:, :, ::1] powers, double period, double fill):
+    """Rows of piecewise polynomials; `fill` where x is NaN.
+
+    Piece s lies below ``edges[s]``. Its coefficients ``powers[s]`` (highest power first) are in
+    ``(x - frames[s, 0]) * frames[s, 1]``. With a period, x is first wrapped to the first piece on.
+    """
+    cdef Py_ssize_t n = x.shape[0], width = powers.shape[2], terms = powers.shape[1]
+    cdef Py_ssize_t[::1] first = np.empty(n, np.intp)
+    cdef double[:, ::1] values = np.empty((n, width))
+    cdef Py_ssize_t i, j, k, piece, span, half, n_edges = edges.shape[0]
+    cdef const double* coefficients
+    cdef double value, t, start = frames[0, 0]
+    cdef vec total
+    with nogil:
+        for i in range(n):
+            value = x[i]
+            if period:
+                value -= period * floor((value - start) / period)
+            piece, span = 0, n_edges + 1
+            while span > 1:
+                half = span >> 1
+                piece += half * (edges[piece + half - 1] <= value)
+                span -= half
+            first[i], coefficients = firsts[piece], &powers[piece, 0, 0]
+            t = (value - frames[piece, 0]) * frames[piece, 1]
+            if isnan(value):
+                for j in range(width):
+                    values[i, j] = fill
+            elif width == 4:
+                total = v_load64(coefficients)
+                for k in range(1, terms):
+                    total = v_fma(total, v_set(t), v_load64(coefficients + 4 * k))
+                v_store(&values[i, 0], total)
+            else:
+                for j in range(width):
+                    value = 0
+                    for k in range(terms):
+                        value = value * t + coefficients[k * width + j]
+                    values[i, j] = value
+    return first.base, values.base
+
+
+cdef struct Axis:
+    const Py_ssize_t* first
+    const double* values
+    Py_ssize_t width, size
+    Py_ssize_t band    # places per function: the band's width if squared, else 1
+    Py_ssize_t stride  # of a place, in the tensor
+
+
+cdef inline Py_ssize_t wrapped(Py_ssize_t index, Py_ssize_t size) noexcept nogil:
+    return index if index < size else index % size
+
+
+cdef inline Py_ssize_t branch(const Axis* axis, Py_ssize_t i, bint squared, Py_ssize_t count,
+                              Py_ssize_t* places, double* scales) noexcept nogil:
+    """Extend each of `count` (place, scale) pairs by the entries of one more axis, in place."""
+    cdef const double* values = axis.values + i * axis.width
+    cdef Py_ssize_t entries = axis.width * (axis.width + 1) // 2 if squared else axis.width
+    cdef Py_ssize_t t, j, o, place, start, made
+    cdef double scale
+    for t in range(count - 1, -1, -1):
+        start, scale, made = places[t], scales[t], t * entries
+        for j in range(axis.width):
+            place = start + wrapped(axis.first[i] + j, axis.size) * axis.band * axis.stride
+            for o in range(axis.width - j if squared else 1):
+                places[made] = place + o * axis.stride
+                scales[made] = scale * values[j] * values[j + o] if squared else scale * values[j]
+                made += 1
+    return count * entries
+
+
+cdef inline vec touch_cubic(bint squared, bint write, double* tensor, double scale,
+                            const vec* lanes, vec total) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(4 if squared else 1):
+        if write:
+            v_store(tensor + 4 * j, v_fma(v_set(scale), lanes[j], v_load64(tensor + 4 * j)))
+        else:
+            total = v_fma(v_mul(v_set(scale), lanes[j]), v_load64(tensor + 4 * j), total)
+    return total
+
+
+cdef inline void sweep_points(const Axis* axes, Py_ssize_t n_axes, Py_ssize_t n, bint squared,
+                              bint write, double* tensor, double* amounts, Py_ssize_t* places,
+                              double* scales) noexcept nogil:
+    """Add each point's row, times its amount, to the tensor; or read the amounts from it."""
+    cdef const Axis* last = axes + n_axes - 1
+    cdef bint cubic = last.width == 4 and last.band == (4 if squared else 1)
+    cdef bint paired = cubic and n_axes == 2 and axes.width == 4 and axes.band == last.band
+    cdef Py_ssize_t i, t, j, o, axis, count
+    cdef const double* values
+    cdef double* corner
+    cdef vec lanes[4]
+    cdef vec total
+    cdef double amount, plain
+    for i in range(n):
+        amount = amounts[i] if write else 1
+        if amount == 0:
+            continue
+        places[0], scales[0], count, total, plain = 0, amount, 1, v_set(0), 0
+        # The vector path reads a little past its row, so it leaves out the last point.
+        if cubic and last.first[i] + 4 <= last.size and i + 1 < n:
+            values, corner = last.values + 4 * i, tensor + last.first[i] * last.band
+            lanes[0] = v_load64(values)
+            for j in range(4 if squared else 0):
+                lanes[j] = v_keep(v_first(4 - j), v_mul(v_set(values[j]), v_load64(values + j)))
+            if paired and axes.first[i] + 4 <= axes.size:
+                values = axes.values + 4 * i
+                corner += axes.first[i] * axes.band * axes.stride
+                for j in range(4):
+                    for o in range(4 - j if squared else 1):
+                        total = touch_cubic(
+                            squared, write, corner + (j * axes.band + o) * axes.stride,
+                            amount * values[j] * values[j + o] if squared else amount * values[j],
+                            lanes, total)
+            else:
+                for axis in range(n_axes - 1):
+                    count = branch(axes + axis, i, squared, count, places, scales)
+                for t in range(count):
+                    total = touch_cubic(squared, write, corner + places[t], scales[t], lanes, total)
+        else:
+            for axis in range(n_axes):
+                count = branch(axes + axis, i, squared, count, places, scales)
+            for t in range(count):
+                if write:
+                    tensor[places[t]] += scales[t]
+                else:
+                    plain += tensor[places[t]] * scales[t]
+        if not write:
+            amounts[i] = plain + v_sum(total)
+
+
+def points(axis_rows, tensor, const double[::1] amounts, bint squared, bint write):
+    """With `write`, add ``amounts[i]`` times row i to the tensor; else set it to their product."""
+    cdef Axis axes[MAX_AXES]
+    cdef const Py_ssize_t[::1] first
+    cdef const double[:, ::1] values
+    cdef const double[::1] flat = tensor.reshape(-1)
+    cdef Py_ssize_t axis, width, stride = 1, entries = 1
+    cdef Py_ssize_t n_axes = len(axis_rows), n = amounts.shape[0]
+    if not n:
+        return
+    for axis in range(n_axes - 1, -1, -1):
+        first, values, size = axis_rows[axis]
+        width = values.shape[1]
+        axes[axis] = Axis(&first[0], &values[0, 0], width, size, tensor.shape[axis] // size, stride)
+        stride *= tensor.shape[axis]
+        entries *= width * (width + 1) // 2 if squared else width
+    cdef Py_ssize_t[::1] places = np.empty(entries, np.intp)
+    cdef double[::1] scales = np.empty(entries)
+    cdef double* data = <double*>&flat[0]
+    cdef double* each = <double*>&amounts[0]
+    with nogil:
+        # Constant flags give each case its own unrolled loop.
+        if squared and write:
+            sweep_points(axes, n_axes, n, True, True, data, each, &places[0], &scales[0])
+        elif squared:
+            sweep_points(axes, n_axes, n, True, False, data, each, &places[0], &scales[0])
+        elif write:
+            sweep_points(axes, n_axes, n, False, True, data, each, &places[0], &scales[0])
+        else:
+            sweep_points(axes, n_axes, n, False, False, data, each, &places[0], &scales[0])
+
+
+cdef inline void combine(double* target, bint add, const double** lines, const double* scales,
+                         Py_ssize_t n) noexcept nogil:
+    """Write or add a combination of four lines."""
+    cdef Py_ssize_t j, k
+    cdef vec factors[4]
+    cdef const double* sources[4]
+    cdef vec total
+    for k in range(4):
+        factors[k], sources[k] = v_set(scales[k]), lines[k]
+    for j in range(0, n - n % 4, 4):
+        total = v_load64(target + j) if add else v_set(0)
+        for k in range(4):
+            total = v_fma(factors[k], v_load64(sources[k] + j), total)
+        v_store(target + j, total)
+    for j in range(n - n % 4, n):
+        target[j] = ((target[j] if add else 0) + scales[0] * sources[0][j]
+                     + scales[1] * sources[1][j] + scales[2] * sources[2][j]
+                     + scales[3] * sources[3][j])
+
+
+def contract(const Py_ssize_t[::1] first, const double[:, ::1] values, Py_ssize_t size,
+             const double[:, :, ::1] x):
+    """``out[a, f, b]``, the sum over levels l of ``x[a, l, b]`` times function f at l."""
+    cdef Py_ssize_t width = values.shape[1], n = x.shape[1], depth = x.shape[2]
+    cdef double[:, :, ::1] out = np.zeros((x.shape[0], size, depth))
+    cdef Py_ssize_t a, level, j, k, run
+    cdef const double* lines[4]
+    cdef double scales[4]
+    with nogil:
+        for a in range(x.shape[0]):
+            for level in range(n if depth == 1 else 0):
+                for j in range(width):
+                    out[a, wrapped(first[level] + j, size), 0] += values[level, j] * x[a, level, 0]
+            level = 0
+            while level < n and depth > 1:
+                # Levels between the same knots share their trips to memory.
+                run = 1
+                while run < 4 and level + run < n and first[level + run] == first[level]:
+                    run += 1
+                for j in range(width):
+                    for k in range(4):
+                        lines[k] = &x[a, level + min(k, run - 1), 0]
+                        scales[k] = values[level + k, j] if k < run else 0
+                    if scales[0] or scales[1] or scales[2] or scales[3]:
+                        combine(&out[a, wrapped(first[level] + j, size), 0], True, lines, scales,
+                                depth)
+                level += run
+    return out.base
+
+
+def expand(const Py_ssize_t[::1] first, const double[:, ::1] values, const double[:, :, ::1] x,
+           double[:, :, :] out):
+    """``out[a, l, b]``, the sum over functions f of ``x[a, f, b]`` times f at level l.
+
+    The last axis of `out` is contiguous.
+    """
+    cdef Py_ssize_t width = values.shape[1], size = x.shape[1], depth = x.shape[2]
+    cdef Py_ssize_t a, level, j, k
+    cdef const double* lines[4]
+    cdef double scales[4]
+    cdef double total
+    with nogil:
+        for a in range(x.shape[0]):
+            for level in range(first.shape[0]):
+                if depth == 1:
+                    total = 0
+                    for j in range(width):
+                        total += values[level, j] * x[a, wrapped(first[level] + j, size), 0]
+                    out[a, level, 0] = total
+                    continue
+                for j in range(0, width, 4):
+                    for k in range(4):
+                        lines[k] = &x[a, wrapped(first[level] + min(j + k, width - 1), size), 0]
+                        scales[k] = values[level, j + k] if j + k < width else 0
+                    combine(&out[a, level, 0], j > 0, lines, scales, depth)
+
+
+def weigh(const real[:, :] residuals, const double[:, :] weights, double[:, ::1] pulls,
+          double[:, ::1] precisions):
+    """Write weight times residual and, if asked, weight; both are zero where the residual is NaN.
+
+    Rows are contiguous. Returns the sums of ``w * r * r`` and of w, and the count.
+    """
+    cdef Py_ssize_t i, j, n = residuals.shape[1]
+    cdef vec r, present, w = v_set(1), kept, squares = v_set(0), total = v_set(0), count = v_set(0)
+    cdef bint weighted = weights is not None, both = precisions is not None
+    with nogil:
+        for i in range(residuals.shape[0]):
+            for j in range(0, n, 4):
+                r = v_load_part(&residuals[i, 0] + j, n - j)
+                present = v_present(r)
+                if weighted:
+                    w = v_load_part(&weights[i, 0] + j, n - j)
+                r, kept = v_keep(present, r), v_keep(present, w)
+                v_store_part(&pulls[i, j], v_mul(kept, r), n - j)
+                if both:
+                    v_store_part(&precisions[i, j], kept, n - j)
+                squares = v_fma(v_mul(kept, r), r, squares)
+                total, count = v_add(total, kept), v_tally(count, present)
+    return v_sum(squares), v_sum(total), int(v_sum(v_counts(count)))
