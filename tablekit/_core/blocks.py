@@ -1,0 +1,154 @@
+"""The pieces in which fits read data.
+
+In a block, values are float32 or float64 in native order, and NaN is the only mark of a missing
+cell. Weights and exposures are float64, positive wherever the value is present.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+
+_NARROW = 12  # rows shorter than this waste vector kernels
+
+
+class CellError(ValueError):
+    """A bad cell, found where its labels are not known. `naming_cells` adds them."""
+
+    def __init__(self, argument: str, value: float, position: tuple[int, ...], cure: str) -> None:
+        super().__init__(argument, value, position, cure)
+
+    def __str__(self) -> str:
+        return self.at(f"position {', '.join(map(str, self.args[2]))}")
+
+    def at(self, place: str) -> str:
+        return f"{self.args[0]} has {self.args[1]:g} at {place}; {self.args[3]}"
+
+
+class DenseBlock(NamedTuple):
+    """A box of cells. It is C-ordered, except that a matrix has either stride one."""
+
+    index: tuple[slice, ...]
+    values: Array
+    weights: Array | None = None
+    exposure: Array | None = None
+
+    @property
+    def flipped(self) -> bool:
+        """Whether this is a matrix that runs down its columns in memory."""
+        return runs_down_columns(self.values)
+
+    def as_rows(self) -> tuple[Array, Array | None, bool]:
+        """Values and weights as a matrix of long contiguous rows, and whether it is transposed.
+
+        Before any transposition, the last axis gives the columns and all others the rows.
+        """
+        values, weights, flipped = self.values, self.weights, self.flipped
+        shape = (-1, values.shape[-1])
+        values = values.T if flipped else values.reshape(shape)
+        if weights is not None:
+            weights = weights.T if flipped else weights.reshape(shape)
+        if values.shape[1] < _NARROW < values.shape[0]:
+            weights = None if weights is None else weights.T.copy()
+            return values.T.copy(), weights, not flipped
+        return values, weights, flipped
+
+    @property
+    def codes(self) -> tuple[Array, ...]:
+        """The level numbers of each axis, shaped to broadcast over the block."""
+        return np.ix_(*(np.arange(part.start, part.stop) for part in self.index))
+
+    def observed(self) -> "CodedBlock":
+        """The cells that are present, as long data."""
+        present = ~np.isnan(self.values)
+        places = zip(np.nonzero(present), self.index)
+        codes = tuple((place + part.start).astype(np.int32) for place, part in places)
+        weights = None if self.weights is None else self.weights[present]
+        return CodedBlock((slice(0, len(codes[0])),), codes, self.values[present], weights)
+
+
+class CodedBlock(NamedTuple):
+    """A stretch of long data. `codes` holds level numbers, or for scattered points coordinates."""
+
+    index: tuple[slice, ...]
+    codes: tuple[Array, ...]
+    values: Array
+    weights: Array | None = None
+    exposure: Array | None = None
+
+    def observed(self) -> "CodedBlock":
+        missing = np.isnan(self.values)
+        if not missing.any():
+            return self
+        present = np.flatnonzero(~missing)
+        weights = None if self.weights is None else self.weights[present]
+        codes = tuple(code[present] for code in self.codes)
+        return CodedBlock(self.index, codes, self.values[present], weights)
+
+
+Block = DenseBlock | CodedBlock
+
+
+def runs_down_columns(values: Array) -> bool:
+    if values.ndim != 2 or values.strides[0] != values.itemsize or len(values) == 1:
+        return False
+    return values.strides[1] != values.itemsize or values.shape[1] == 1
+
+
+def masked(block: Block, missing: Array) -> Block:
+    """The block with more cells missing."""
+    values = block.values.copy("K")
+    np.copyto(values, np.nan, where=missing)
+    return block._replace(values=values)
+
+
+def outer_sum(vectors: Sequence[Array]) -> Array:
+    """Every sum of one entry from each vector, flattened in C order."""
+    return reduce(np.add.outer, vectors).ravel() if len(vectors) else np.zeros(1)
+
+
+def refuse(bad: Array, array: Array, index: Sequence[slice], argument: str, cure: str) -> None:
+    """Raise for the first cell of a block that is marked bad, if there is one."""
+    if bad.any():
+        local = np.unravel_index(bad.argmax(), bad.shape)
+        position = tuple(int(i + part.start) for i, part in zip(local, index))
+        raise CellError(argument, float(array[local]), position, cure)
+
+
+def as_floats(raw: Any) -> Array:
+    """Any real array as one that kernels can read: a view if it already is."""
+    if isinstance(raw, np.ma.MaskedArray):
+        return as_floats(raw.astype(float).filled(np.nan))
+    array = np.asarray(raw)
+    readable = array.dtype.char in "fd" and array.dtype.isnative and array.flags.aligned
+    if array.ndim == 2:
+        if readable and (array.strides[1] == array.itemsize or runs_down_columns(array)):
+            return array
+        return array.astype(float, order="K")
+    return array if readable and array.flags.c_contiguous else array.astype(float, order="C")
+
+
+def normalised(
+    index: tuple[slice, ...], raw: Any, weights: Any, exposure: Any
+) -> tuple[Array, Array | None, Array | None]:
+    """Values, weights and exposure of one block, in the form that the module describes."""
+    values = as_floats(raw)
+    if weights is None and exposure is None:
+        return values, None, None
+    flipped = runs_down_columns(values)
+    extras: list[Array | None] = []
+    for name, given in (("weights", weights), ("exposure", exposure)):
+        extra = None
+        if given is not None:
+            extra = as_floats(given)
+            if extra.dtype != float or runs_down_columns(extra) != flipped:
+                extra = extra.astype(float, order="F" if flipped else "C")
+            if not (extra.min() > 0 and extra.max() < np.inf):
+                cure = "it must be finite and not negative (0 marks a missing cell)"
+                refuse((extra < 0) | np.isinf(extra), extra, index, name, cure)
+                values = np.where(extra > 0, values, np.nan)
+        extras.append(extra)
+    return values, extras[0], extras[1]

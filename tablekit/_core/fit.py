@@ -1,0 +1,110 @@
+"""What every fit shares: a frozen model, and a reference to data that it can leave behind."""
+
+import copy
+import os
+from dataclasses import dataclass, fields, replace
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+
+from tablekit._core.axes import Axes, same_labels
+from tablekit._core.checks import Array
+from tablekit._core.dask_source import dense_source
+from tablekit._core.display import Summary
+from tablekit._core.sources import CodedSource
+from tablekit._core.table import Table, as_table
+from tablekit._core.threads import count_workers
+
+
+def frozen(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    _axes: Axes
+    _table: Table | None = None
+    _workers: int | None = None
+    _whole: bool = True  # whether the data were a dense table without exposure
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """The labels of each axis; positions where none were given."""
+        return tuple(self._axes.levels(axis) for axis in range(len(self._axes.shape)))
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """The name of each axis, or None."""
+        return self._axes.names
+
+    @property
+    def _threads(self) -> int:
+        return count_workers(self._workers)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, without its data, to a versioned ``.npz`` file that `load` opens."""
+        import_module("tablekit._io").save(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return state | {
+            "_table": None,
+            "_workers": None,
+            "_axes": replace(self._axes, records=None),
+        }
+
+    def __copy__(self) -> Self:
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return copy.copy(self)
+
+    def _data(self, data: Any = None, exposure: Any = None) -> Table:
+        """The fit's own data, or other data on the same levels."""
+        if data is None:
+            if self._table is None:
+                raise ValueError("a saved fit leaves its data behind; pass them to this method")
+            return self._table._with("exposure", exposure)
+        table = as_table(data, exposure=exposure)
+        source, axes = table._source, table._axes
+        if len(axes.shape) != len(self._axes.shape):
+            raise ValueError(
+                f"data has {len(axes.shape)} axes, and the fit {len(self._axes.shape)}"
+            )
+        if not isinstance(source, CodedSource):
+            arrays = (source.values, source.weights, source.exposure)
+            aligned = (a if a is None else self._axes.aligned(a, axes, "data") for a in arrays)
+            return Table._of(dense_source(*aligned), replace(self._axes, records=None))
+        order = range(len(axes.shape))
+        if None not in axes.names and set(axes.names) == set(self.names):
+            order = [axes.names.index(name) for name in self.names]  # type: ignore[assignment]
+        codes = []
+        for axis, theirs in enumerate(order):
+            code, levels = source.codes[theirs], axes.levels(theirs)
+            if not same_labels(levels, self._axes.levels(axis)):
+                code = self._axes.positions(axis, levels, "data").astype(np.int32)[code]
+            codes.append(code)
+        source = replace(source, shape=self._axes.shape, codes=tuple(codes))
+        return Table._of(source, replace(self._axes, records=axes.records))
+
+    def _cells(self, data: Any = None, exposure: Any = None) -> Table:
+        """As `_data`, for results that need only to know where the data lie."""
+        if data is None and self._table is None and self._whole:
+            return self._blank()._with("exposure", exposure)
+        return self._data(data, exposure)
+
+    def _blank(self) -> Table:
+        """Every cell, with no data behind it."""
+        return Table._of(dense_source(np.broadcast_to(0.0, self._axes.shape)), self._axes)
+
+    def _repr_html_(self) -> str:
+        return Summary(repr(self))._repr_html_()
+
+
+def bound_to(table: Table, workers: int | None) -> dict[str, Any]:
+    """The fields of `Fit` for a fit of this table."""
+    whole = not table._long and table._source.exposure is None
+    return {"_axes": table._axes, "_table": table, "_workers": workers, "_whole": whole}

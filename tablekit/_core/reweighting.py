@@ -1,0 +1,120 @@
+"""The one loop that turns weighted least squares into other losses, for tables and smoothers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tablekit._core.blocks import Block
+from tablekit._core.checks import EPS, Array
+from tablekit._core.sources import Source
+
+_MEMORY = 6  # steps that extrapolation looks back on
+_SAMPLE = 2**17  # residuals that a robust scale is taken from
+
+
+class Proposal(NamedTuple):
+    point: Array
+    gain: float  # the fall in the objective that the weighted fit expects
+    settled: bool = True  # false while a penalty or a scale is still being tuned
+    hopeless: bool = False
+
+
+class Problem(Protocol):
+    rounding: float  # a gain no larger than this is noise
+
+    def linearise(self, point: Array) -> tuple[float, Any]:
+        """The deviance at a point, and the weighted problem there."""
+
+    def propose(self, point: Array, working: Any) -> Proposal:
+        """Solve the weighted problem. This may tune the penalty."""
+
+    def penalty(self, point: Array) -> float: ...
+
+    def retune(self, point: Array, n_iter: int) -> bool:
+        """Update the loss itself, such as a robust scale. Returns whether it changed."""
+
+
+class Outcome(NamedTuple):
+    point: Array
+    converged: bool
+    n_iter: int
+
+
+def reweight(
+    problem: Problem, point: Array, tol: float, max_iter: int, tick: Callable[[], None]
+) -> Outcome:
+    """Step until the fit moves by less than `tol` times the size of its residuals."""
+    deviance, working = problem.linearise(point)
+    history: list[tuple[Array, Array]] = []
+    last_gain, slow = np.inf, False
+    for n_iter in range(1, max_iter + 1):
+        proposal = problem.propose(point, working)
+        tick()
+        objective = deviance + problem.penalty(point)
+        if proposal.hopeless:
+            return Outcome(proposal.point, False, n_iter)
+        retuned = problem.retune(proposal.point, n_iter)
+        small = proposal.gain <= tol**2 * objective + problem.rounding
+        if small and proposal.settled and not retuned:
+            return Outcome(proposal.point, True, n_iter)
+        if retuned:
+            point, history = proposal.point, []
+            deviance, working = problem.linearise(point)
+            continue
+        history = [*history[1 - _MEMORY :], (proposal.point, proposal.point - point)]
+        # Newton's own convergence beats extrapolation, so that waits until progress is slow.
+        slow = slow or (n_iter > 2 and proposal.gain > 0.02 * last_gain)
+        last_gain = proposal.gain
+        allowed = objective * (1 + 1e-11) + problem.rounding
+        for candidate in _candidates(point, history, slow and proposal.settled):
+            deviance, working = problem.linearise(candidate)
+            if deviance + problem.penalty(candidate) <= allowed:
+                point = candidate
+                break
+            del history[:-1]
+        else:
+            return Outcome(point, small, n_iter)
+    return Outcome(point, False, max_iter)
+
+
+def _candidates(
+    point: Array, history: list[tuple[Array, Array]], extrapolate: bool
+) -> Iterator[Array]:
+    """Points to try, boldest first: Anderson's extrapolation, the step, then its halves."""
+    target, step = history[-1]
+    if extrapolate and len(history) > 1:
+        targets, steps = (np.diff(part, axis=0) for part in zip(*history))
+        mix = np.linalg.lstsq(steps @ steps.T, steps @ step, rcond=1e-12)[0]
+        yield target - mix @ targets
+    yield target
+    for halving in range(1, 25):
+        yield point + step / 2**halving
+
+
+def robust_sigma(
+    source: Source, residuals: Callable[[Block], Array], n_fitted: float, workers: int
+) -> float:
+    """The median absolute residual as a standard deviation, allowing for what was fitted."""
+    share = _SAMPLE / source.size
+
+    def sizes(block: Block) -> tuple[Array, Array]:
+        size, values = residuals(block), block.values
+        if block.weights is not None:
+            size = size * np.sqrt(block.weights)
+            values = values * np.sqrt(block.weights)
+        if share < 1:
+            # Steps of the golden ratio never fall in with the period of a row.
+            spots = np.arange(1 + int(share * size.size)) * 0.6180339887498949 % 1
+            places = np.unravel_index((spots * size.size).astype(np.intp), size.shape)
+            size, values = size[places], values[places]
+        present = ~np.isnan(size)
+        return np.abs(size[present]), np.abs(values[present])
+
+    size, values = map(np.concatenate, zip(*source.map(sizes, workers)))
+    if not len(size):
+        return 1.0
+    n_obs = len(size) / min(share, 1)
+    freedom = max(1 - n_fitted / n_obs, 0.25)
+    floor = max(64 * EPS * float(values[::8].mean().clip(max=np.median(values[::8]))), 1e-100)
+    return max(1.4826 * float(np.median(size)) / freedom**0.5, floor)

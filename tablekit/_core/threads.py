@@ -1,0 +1,161 @@
+"""The one place that runs threads, limits BLAS and reports progress."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ContextDecorator, contextmanager
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from tablekit._core import checks
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+Progress = bool | Callable[[int], object] | None
+
+
+def count_workers(workers: int | None) -> int:
+    if workers is not None:
+        return checks.integer("workers", workers, 1)
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return max(1, min(usable or 1, int(cap))) if cap.isdigit() else usable or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    # One pool for the process, so that fits from many threads share the cores.
+    return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "tablekit")
+
+
+def ordered_map(
+    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int
+) -> Iterator[Result]:
+    """Yield the results in the order of the tasks, so sums do not depend on `workers`.
+
+    The caller works too, and hears Ctrl-C between tasks. Helpers stay a few tasks ahead of it,
+    which bounds the results that wait in memory.
+    """
+    if workers == 1 or len(tasks) < 2:
+        yield from map(function, tasks)
+        return
+    changed = threading.Condition()
+    done: dict[int, tuple[Any, BaseException | None]] = {}
+    claimed, consumed, end = 0, 0, len(tasks)
+
+    def work_until(finished: Callable[[], bool], caught: type[BaseException]) -> None:
+        nonlocal claimed
+        while True:
+            with changed:
+                while not finished() and claimed >= min(end, consumed + 3 * workers):
+                    changed.wait()
+                if finished():
+                    return
+                index, claimed = claimed, claimed + 1
+            try:
+                outcome: tuple[Any, BaseException | None] = function(tasks[index]), None
+            except caught as error:
+                outcome = None, error
+            with changed:
+                done[index] = outcome
+                changed.notify_all()
+
+    try:
+        for _ in range(min(workers, end) - 1):
+            _pool().submit(work_until, lambda: claimed >= end, BaseException)
+        while consumed < end:
+            work_until(lambda: consumed in done, Exception)
+            with changed:
+                result, error = done.pop(consumed)
+                consumed += 1
+                changed.notify_all()
+            if error:
+                raise error
+            yield result
+    finally:
+        with changed:
+            end = 0
+            changed.notify_all()
+
+
+def run_all(function: Callable[[Task], object], tasks: Sequence[Task], workers: int) -> None:
+    for _ in ordered_map(function, tasks, workers):
+        pass
+
+
+def even_slices(n: int, size: int) -> list[slice]:
+    """Cover range(n) in equal slices of at most about `size`; a few come as a power of two."""
+    count = -(-n // max(1, size))
+    if count <= 1:
+        return [slice(0, n)]
+    count = min(n, 1 << (count - 1).bit_length() if count < 16 else count)
+    return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own copy of BLAS)
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+class _SerialBlas(ContextDecorator):
+    """BLAS on one thread while any fit runs.
+
+    Its threads spin between calls, which starves ours, and they slow a banded factorisation.
+    The limit is global, so the last fit to finish restores it.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.depth = 0
+        self.before: list[int] = []
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.depth:
+                self.before = [library.num_threads for library in _blas_libraries()]
+                for library in _blas_libraries():
+                    library.set_num_threads(1)
+            self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.depth -= 1
+            if not self.depth:
+                for library, count in zip(_blas_libraries(), self.before):
+                    library.set_num_threads(count)
+
+
+serial_blas = _SerialBlas()
+
+
+def _after_fork() -> None:
+    _pool.cache_clear()
+    serial_blas.lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@contextmanager
+def reporting(progress: Progress, title: str) -> Iterator[Callable[[], None]]:
+    """Give a function to call after each step of a fit."""
+    if not progress:
+        yield lambda: None
+    elif callable(progress):
+        steps = iter(range(1, 2**62))
+
+        def report() -> None:
+            progress(next(steps))
+
+        yield report
+    elif progress is True:
+        with checks.optional("tqdm.auto", "progress").tqdm(desc=title, unit=" steps") as bar:
+            yield bar.update
+    else:
+        raise TypeError(f"progress must be True, False or a callable, not {progress!r}")
