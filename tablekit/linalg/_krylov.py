@@ -1,0 +1,76 @@
+"""Conjugate gradients and Lanczos iteration, on operators that are given as functions."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._kernels import stencil
+
+Operator = Callable[[Array], Array]
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return a @ b if a.ndim == 1 else stencil.dots(a, b)
+
+
+def _add_scaled(scale: Array, a: Array, b: Array, out: Array) -> None:
+    if a.ndim == 1:
+        np.add(scale * a, b, out=out)
+    else:
+        stencil.add_scaled(scale, a, b, out)
+
+
+def conjugate_gradients(
+    apply: Operator, precondition: Operator, x: Array, residual: Array
+) -> Iterator[Array]:
+    """Improve `x` and its `residual` in place (one vector, or four columns), for as long as asked.
+
+    Before each step this yields the squared size of the residual under the preconditioner.
+    """
+    direction = precondition(residual)
+    size = _dot(residual, direction)
+    while True:
+        yield size
+        image = apply(direction)
+        curvature = _dot(direction, image)
+        length = np.where(curvature > 0, size, 0) / np.where(curvature > 0, curvature, 1)
+        _add_scaled(length, direction, x, x)
+        _add_scaled(-length, image, residual, residual)
+        search = precondition(residual)
+        size, before = _dot(residual, search), size
+        _add_scaled(size / np.where(before > 0, before, 1), direction, search, direction)
+
+
+def leading_eigenvectors(
+    apply: Operator, start: Array, tol: float, floor: float, max_iter: int, tick: Callable[[], None]
+) -> tuple[Array, Array, bool]:
+    """The largest eigenvalues of a semidefinite operator on rows, as many as `start` has rows.
+
+    Block Lanczos with full orthogonalisation and restarts. Residuals below `floor` are rounding.
+    """
+    count, n = start.shape
+    basis = np.linalg.qr(start.T)[0].T
+    images = apply(basis)
+    projected = basis @ images.T
+    for _ in range(max_iter):
+        tick()
+        values, vectors = np.linalg.eigh(projected)
+        values, vectors = values[::-1], vectors[:, ::-1].T
+        leading = vectors[:count] @ basis
+        residuals = vectors[:count] @ images - values[:count, None] * leading
+        sizes = np.linalg.norm(residuals, axis=1)
+        unsettled = sizes > tol * values[:count] + 1e-14 * values[0] + floor
+        if not unsettled.any() or len(basis) == n:
+            return values[:count], leading, True
+        if len(basis) >= 30 + 6 * count:
+            kept = 10 + 2 * count
+            basis, images = vectors[:kept] @ basis, vectors[:kept] @ images
+            projected = np.diag(values[:kept])
+        fresh = residuals[unsettled][: n - len(basis)]
+        for _ in range(2):
+            fresh = np.linalg.qr((fresh - fresh @ basis.T @ basis).T)[0].T
+        basis, images = np.vstack([basis, fresh]), np.vstack([images, apply(fresh)])
+        # eigh reads the lower triangle only.
+        projected = np.vstack([np.pad(projected, ((0, 0), (0, len(fresh)))), fresh @ images.T])
+    return values[:count], leading, False
