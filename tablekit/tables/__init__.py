@@ -1,0 +1,1 @@
+"""Decomposing tables: additive fits, median polish and the bilinear extension."""

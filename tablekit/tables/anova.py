@@ -1,0 +1,124 @@
+"""Analysis of variance, or of deviance, for a fitted table."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tablekit._core.blocks import masked
+from tablekit._core.display import Report
+from tablekit._core.families import FAMILIES, Family
+from tablekit.tables import cells, schur
+from tablekit.tables.canonical import MAINS
+from tablekit.tables.least_squares import Design, NormalEquations
+from tablekit.tables.low_rank import Options, solve
+from tablekit.tables.model import Model
+from tablekit.tables.terms import Data, Terms
+
+
+def gollob_df(levels: Sequence[int], main: str, component: int) -> int:
+    """The degrees of freedom of a component, counted from 1."""
+    return sum(levels) - sum(MAINS[main]) + 1 - 2 * component
+
+
+def analyse(model: Model, data: Data, names: Sequence[str], n_components: int) -> Report:
+    from scipy import special
+
+    family = FAMILIES[model.family]()
+    zeros = [np.isneginf(effect) for effect in model.mains.effects]
+    if any(zero.any() for zero in zeros):
+        data = data.through(lambda b: masked(b, zeros[0][b.codes[0]] | zeros[1][b.codes[1]]))
+    design = Design.of(data)
+    levels = [int(np.count_nonzero(there)) for there in design.present]
+    axes = [a for a in range(len(levels)) if len(levels) != 2 or MAINS[model.main][a]]
+    components = range(1, len(model.d) + 1)
+    terms = [names[axis] for axis in axes] + [f"component {k}" for k in components]
+    ranks = [_rank(data, design, model, axes[:n], n_components) for n in range(len(axes) + 1)]
+    df = [*np.diff(ranks), *(gollob_df(levels, model.main, k) for k in components)]
+    df.append(design.n_obs - bool(axes) - sum(df))
+    residual = data.deviance(_finite(model.terms), family)
+    tested = model.method in ("additive", "bilinear") and not model.ridge
+    if not tested:
+        ss = [*_sizes(model, data, axes), residual]
+    elif (
+        family.linear
+        and not data.source.long
+        and data.source.weights is None
+        and design.n_obs == math.prod(levels)
+    ):
+        ss = [*_sizes(model, data, axes), residual]  # the terms are orthogonal
+    else:
+        nested = [_deviance_of_mains(data, design, axes[:n], family) for n in range(len(axes) + 1)]
+        options = Options(model.main, 0.0, family)
+        nested += [
+            data.deviance(_finite(solve(data, k, options).model.terms), family)
+            for k in components[:-1]
+        ]
+        nested = [*nested[: len(terms)], residual]
+        ss = [*(-np.diff(nested)).clip(0), residual]
+    terms.append("residual")
+    replicates = cells.summarise(data, design.n_obs) if family.linear and data.source.long else None
+    if tested and replicates and replicates.count < design.n_obs:
+        error_df = design.n_obs - replicates.count
+        df[-1:] = df[-1] - error_df, error_df
+        ss[-1:] = max(residual - replicates.pure_error, 0), replicates.pure_error
+        terms.append("error")
+    freedom, squares = np.array(df, float), np.array(ss)
+    mean = squares / np.where(freedom > 0, freedom, np.nan)
+    statistic, pvalue = np.full((2, len(terms)), np.nan)
+    if not family.linear:
+        pvalue = (
+            special.chdtrc(freedom, np.where(freedom > 0, squares, np.nan)) if tested else pvalue
+        )
+        return Report({"term": terms, "df": freedom, "deviance": squares, "pvalue": pvalue})
+    if tested and mean[-1] > 0:
+        statistic[:-1] = mean[:-1] / mean[-1]
+        pvalue = special.fdtrc(freedom, freedom[-1], statistic)
+    columns = {"term": terms, "df": freedom, "ss": squares, "ms": mean}
+    return Report(columns | {"statistic": statistic, "pvalue": pvalue})
+
+
+def _finite(terms: Terms) -> Terms:
+    """Zero for the levels that have no cells to spoil."""
+    effects, factors = ([np.nan_to_num(a, neginf=0) for a in part] for part in terms[1:])
+    return Terms(terms.overall, effects, factors)
+
+
+def _sizes(model: Model, data: Data, axes: Sequence[int]) -> list[float]:
+    """The sum of squares of each term over the observed cells."""
+    terms, ndim = _finite(model.terms), data.source.ndim
+    totals = Design.of(data).totals
+    parts = [
+        Terms(0.0, (None,) * ndim, [f[k : k + 1] for f in terms.factors])
+        for k in range(len(model.d))
+    ]
+    sizes = [float(totals[axis] @ terms.effects[axis] ** 2) for axis in axes]
+    return sizes + [data.deviance(part, observed=False) for part in parts]
+
+
+def _deviance_of_mains(data: Data, design: Design, axes: Sequence[int], family: Family) -> float:
+    if family.linear:
+        if not axes:
+            return data.deviance(Terms.none(data.source.ndim, design.mean))
+        return data.deviance(NormalEquations(data, design, axes).solve().terms)
+    if axes:
+        main = next(name for name, has in MAINS.items() if has == (0 in axes, 1 in axes))
+        return data.deviance(
+            _finite(solve(data, 0, Options(main, 0.0, family)).model.terms), family
+        )
+    at_unit_rate = data.sums(Terms.none(2), [0], totals=True, family=family)
+    rate = 1 + at_unit_rate.pulls[0].sum() / at_unit_rate.weights[0].sum()
+    return data.deviance(Terms.none(2, math.log(rate)), family)
+
+
+def _rank(
+    data: Data, design: Design, model: Model, axes: Sequence[int], n_components: int
+) -> float:
+    """How many parameters the mean and the effects of these axes amount to."""
+    counts = [int(np.count_nonzero(design.present[axis])) for axis in axes]
+    plain = 1 + sum(counts) - len(counts)
+    if len(axes) < 2:
+        return plain
+    if data.source.ndim == 2:
+        return plain + 1 - n_components
+    return plain if model.ambiguity is None else schur.rank(data, design.totals, axes)

@@ -1,0 +1,108 @@
+"""The bilinear extension of the additive model."""
+
+from typing import Any
+
+from tablekit._core import checks
+from tablekit._core.families import FAMILIES, Bisquare
+from tablekit._core.fit import bound_to
+from tablekit._core.refusals import refuse_if
+from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
+from tablekit.tables.canonical import MAINS
+from tablekit.tables.fit import TableFit
+from tablekit.tables.low_rank import MAX_ITER, TOL, Options, solve, two_way
+from tablekit.tables.rank import evidence
+from tablekit.tables.terms import Data
+
+
+def bilinear(
+    table: Any,
+    rank: int | str = 1,
+    *,
+    main: str = "both",
+    weights: Any = None,
+    ridge: float | str = "auto",
+    robust: bool = False,
+    family: str = "gaussian",
+    exposure: Any = None,
+    tol: float = TOL,
+    max_iter: int = MAX_ITER,
+    workers: int | None = None,
+    progress: Progress = None,
+) -> TableFit:
+    """Fit ``m + a_i + b_j + sum_k d_k u_ik v_jk``, all terms jointly.
+
+    A complete table takes a partial SVD; anything else alternates between rows and columns.
+    Either way an iteration reads the data twice, and memory is a few times that of `u` and `v`.
+
+    Parameters
+    ----------
+    table : table_like
+        Two axes; dense, long or sparse. NaN marks a missing cell.
+    rank : int or "auto"
+        The number of products. ``"auto"`` asks `select_rank`.
+    main : {"both", "rows", "columns", "none"}
+        Which main effects are in the model: AMMI, Lee-Carter, GGE, or a plain SVD without `m`.
+    weights : array_like, optional
+        The precision of each cell or observation.
+    ridge : float or "auto"
+        Adds ``2 * ridge * sum(d)`` to the sum of squares. ``"auto"`` is 0 for a complete table
+        and is chosen from the data otherwise, since least squares with holes often runs away.
+    robust : bool
+        Use the bisquare loss, started from a median polish.
+    family : {"gaussian", "poisson"}
+        With ``"poisson"`` the model is for the log of the rate.
+    exposure : array_like, optional
+        What each count is a rate of.
+    tol : float
+        Stop when an iteration moves the fit by less than this share of the residuals' size.
+    max_iter, workers, progress
+        As in `median_polish`.
+
+    Returns
+    -------
+    TableFit
+
+    Examples
+    --------
+    >>> fit = tk.bilinear(tk.datasets.city_temperatures())
+    >>> fit.d.round(4), fit.u.shape, fit.v.shape
+    (array([28.8231]), (12, 1), (7, 1))
+    """
+    options = Options(
+        checks.choice("main", main, MAINS),
+        None
+        if isinstance(ridge, str) and checks.choice("ridge", ridge, ["auto"])
+        else checks.number("ridge", ridge),
+        Bisquare()
+        if robust
+        else FAMILIES[checks.choice("family", family, ("gaussian", "poisson"))](),
+        *checks.stopping(tol, max_iter),
+    )
+    refuse_if(robust and family != "gaussian", "robust family")
+    refuse_if(exposure is not None and not options.family.counts, "exposure")
+    table = two_way(table, weights, exposure)
+    refuse_if(table._source.exposure is not None and not options.family.counts, "exposure")
+    threads = count_workers(workers)
+    with table._naming_cells(), serial_blas, reporting(progress, "bilinear") as tick:
+        if isinstance(rank, str):
+            checks.choice("rank", rank, ["auto"])
+            rank = evidence(Data(table._source, threads), options).rank
+        rank = checks.integer("rank", rank, 0)
+        solution = solve(Data(table._source, threads), rank, options, tick)
+    solution.components.warn()
+    if solution.diverged:
+        checks.warn(
+            "least squares diverges: the missing cells grow without limit; "
+            "use ridge='auto' or a lower rank",
+            checks.ConvergenceWarning,
+        )
+    elif not solution.converged:
+        checks.warn_unconverged("the bilinear fit", solution.n_iter, "raise max_iter or ridge")
+    return TableFit(
+        _model=solution.model,
+        converged=solution.converged,
+        n_iter=solution.n_iter,
+        n_obs=solution.n_obs,
+        n_components=solution.components.count,
+        **bound_to(table, workers),
+    )

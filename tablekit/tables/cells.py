@@ -1,0 +1,74 @@
+"""How observations fall into cells: replicates, balance and fullness."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core.blocks import Block
+from tablekit._core.checks import Array
+from tablekit.tables.least_squares import Design
+from tablekit.tables.terms import Data
+
+
+class Cells(NamedTuple):
+    count: int  # type: ignore[assignment]
+    pure_error: float  # the sum of squares among replicates
+    weight: float | None  # of every cell that is present, if they are all alike
+
+
+def _observations(data: Data) -> list[Array]:
+    """Values, weights and each axis's codes, for long data."""
+
+    def columns(block: Block) -> tuple[Array, ...]:
+        block = block.observed()
+        weights = np.ones(len(block.values)) if block.weights is None else block.weights
+        return block.values, weights, *block.codes
+
+    return [np.concatenate(column) for column in zip(*data.source.map(columns, data.workers))]
+
+
+def summarise(data: Data, n_obs: int) -> Cells:
+    source = data.source
+    if source.long:
+        values, weights, cell, *others = _observations(data)
+        for code, n in zip(others, source.shape[1:]):
+            cell = np.unique(cell.astype(np.int64) * n + code, return_inverse=True)[1]
+        totals = np.bincount(cell, weights)
+        means = np.bincount(cell, weights * values) / np.where(totals > 0, totals, 1)
+        totals = totals[totals > 0]
+        count, pure_error = len(totals), float(weights @ (values - means[cell]) ** 2)
+        low, high = totals.min(), totals.max()
+    elif source.weights is None:
+        return Cells(n_obs, 0.0, 1.0)
+    else:
+
+        def extremes(block: Block) -> tuple[float, float]:
+            weights = np.where(np.isnan(block.values), np.nan, block.weights)  # type: ignore[arg-type]
+            return np.fmin.reduce(weights, None), np.fmax.reduce(weights, None)
+
+        bounds = list(source.map(extremes, data.workers))
+        count, pure_error, low, high = n_obs, 0.0, np.nanmin(bounds), np.nanmax(bounds)
+    return Cells(count, pure_error, float(high) if high - low <= 1e-12 * high else None)
+
+
+def least_filled(data: Data, design: Design) -> float:
+    """The least share of its cells that a row or column has, leaving empty ones aside.
+
+    Zero stands for any share below a half.
+    """
+    source, present = data.source, design.present
+    levels = [int(np.count_nonzero(there)) for there in present]
+    if 2 * design.n_obs < math.prod(levels):
+        return 0.0
+    if source.long:
+        filled = np.zeros(levels, bool)
+        numbers = [np.cumsum(there) - 1 for there in present]
+        for rows, columns in source.map(lambda block: block.observed().codes, data.workers):
+            filled[numbers[0][rows], numbers[1][columns]] = True
+        return float(min(filled.mean(axis=0).min(), filled.mean(axis=1).min()))
+    if design.n_obs == math.prod(levels):
+        return 1.0
+    if source.weights is not None:
+        design = Design.of(data.through(lambda block: block._replace(weights=None)))
+    return min(design.totals[axis][present[axis]].min() / levels[1 - axis] for axis in (0, 1))

@@ -1,0 +1,240 @@
+"""The result of fitting a table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.blocks import CodedBlock
+from tablekit._core.checks import Array
+from tablekit._core.display import Report, Summary, text
+from tablekit._core.fit import Fit, frozen
+from tablekit._core.sources import Source
+from tablekit._core.threads import serial_blas
+from tablekit.tables.anova import analyse
+from tablekit.tables.canonical import MAINS
+from tablekit.tables.model import OPEN, Model
+from tablekit.tables.terms import Data
+
+_ROW_SHARE = {"symmetric": 0.5, "rows": 1.0, "columns": 0.0, "sum": 0.0}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TableFit(Fit):
+    """A fitted ``overall + row[i] + col[j] + sum(d * u[i] * v[j])``, or more effects for more axes.
+
+    A level without observations has NaN for its effect.
+
+    Attributes
+    ----------
+    converged : bool
+    n_iter : int
+    n_obs : int
+        The number of cells or observations that were not missing.
+    n_components : int
+        The number of blocks of cells that share no level; normally 1.
+    """
+
+    _model: Model
+    n_obs: int
+    converged: bool = True
+    n_iter: int = 0
+    n_components: int = 1
+
+    @property
+    def overall(self) -> float:
+        """The constant term."""
+        undetermined = self._model.undetermined
+        return (
+            np.nan
+            if undetermined and abs(undetermined.overall) > OPEN
+            else self._model.mains.overall
+        )
+
+    @property
+    def effects(self) -> tuple[Any, ...]:
+        """One vector of effects for each axis."""
+        return tuple(map(self._effect, range(len(self._axes.shape))))
+
+    @property
+    def row(self) -> Any:
+        """The effects of the first axis."""
+        return self._effect(0)
+
+    @property
+    def col(self) -> Any:
+        """The effects of the second axis."""
+        return self._effect(1)
+
+    @property
+    def d(self) -> Array:
+        """The size of each component, in descending order."""
+        return frozen(self._model.d)
+
+    @property
+    def u(self) -> Any:
+        """Orthonormal row vectors, rows x rank."""
+        return self._by_component(0, self._vectors(0))
+
+    @property
+    def v(self) -> Any:
+        """Orthonormal column vectors, columns x rank."""
+        return self._by_component(1, self._vectors(1))
+
+    @property
+    def ridge(self) -> float:
+        """The ridge that was used."""
+        return self._model.ridge
+
+    def _effect(self, axis: int) -> Any:
+        if axis >= len(self._axes.shape):
+            raise AttributeError("a table with one axis has no columns")
+        return self._axes.along(
+            axis, frozen(self._model.reported(axis, self._model.mains.effects[axis]))
+        )
+
+    def _vectors(self, axis: int) -> Array:
+        model = self._model
+        if not model.vectors:
+            return np.empty((self._axes.shape[axis], 0))
+        vectors = model.reported(axis, model.vectors[axis])
+        if model.family != "gaussian":
+            vectors = np.where(np.isneginf(model.mains.effects[axis]), np.nan, vectors)
+        return frozen(vectors.T)
+
+    def _by_component(self, axis: int, values: Array) -> Any:
+        return self._axes.along(axis, values, np.arange(1, values.shape[1] + 1), "component")
+
+    def scores(self, scaling: str = "symmetric") -> tuple[Any, Any]:
+        """Row and column scores whose product is the interaction.
+
+        Parameters
+        ----------
+        scaling : {"symmetric", "rows", "columns", "sum"}
+            Which side carries `d`: both, the rows or the columns. With ``"sum"`` the row scores
+            sum to one, as Lee and Carter's loadings do.
+        """
+        share = _ROW_SHARE[checks.choice("scaling", scaling, _ROW_SHARE)]
+        u, v = self._vectors(0), self._vectors(1)
+        totals = np.nansum(u, axis=0) if scaling == "sum" else np.ones(len(self.d))
+        if (np.abs(totals) < 1e-8).any():
+            raise ValueError(
+                "scaling='sum' needs row vectors that do not sum to zero; fit main='rows'"
+            )
+        rows, columns = u * self.d**share / totals, v * self.d ** (1 - share) * totals
+        return self._by_component(0, rows), self._by_component(1, columns)
+
+    def fitted(self, data: Any = None, *, exposure: Any = None, out: Any = None) -> Any:
+        """Fitted values in the shape of the data, with gaps filled and exposure included.
+
+        Parameters
+        ----------
+        data, exposure : table_like, optional
+            Needed by a saved fit of long data, or of counts with exposure.
+        out : array, optional
+            Where to write them, such as a memory map.
+        """
+        table = self._cells(data, exposure)
+        source = table._source
+        with table._naming_cells():
+            return table._wrap(
+                source.fill(self._model.fitter(source.shape, source.long), self._threads, out)
+            )
+
+    def residuals(self, data: Any = None, *, exposure: Any = None, out: Any = None) -> Any:
+        """The data less the fitted values; for long data, one per observation in input order.
+
+        The arguments are those of `fitted`. A saved fit needs `data`.
+        """
+        table = self._data(data, exposure)
+        source = table._source
+        write = self._model.residual_writer(source.shape, source.long)
+        with table._naming_cells():
+            return table._wrap(source.fill(write, self._threads, out))
+
+    def predict(self, *labels: Any) -> Any:
+        """The fit at cells given by one label, or list of labels, per axis (paired, not crossed).
+
+        Counts are per unit of exposure.
+
+        Examples
+        --------
+        >>> fit = tk.additive(tk.datasets.city_temperatures())
+        >>> fit.predict(["Jan", "Jul"], "Boston").round(1)
+        array([30.8, 71.9])
+        """
+        axes = self._axes
+        if len(labels) != len(axes.shape):
+            raise TypeError(f"predict takes labels for {len(axes.shape)} axes, not {len(labels)}")
+        found = [axes.positions(axis, wanted, "predict") for axis, wanted in enumerate(labels)]
+        if len({len(positions) for positions in found} - {1}) > 1:
+            raise ValueError(f"labels are paired, but their lengths are {[len(f) for f in found]}")
+        codes = tuple(code.astype(np.int32) for code in np.broadcast_arrays(*found))
+        values = np.empty(len(codes[0]))
+        if len(values):
+            block = CodedBlock((slice(0, len(values)),), codes, values)
+            values = Source.piece(self._model.fitter(axes.shape, True), block)
+        single = all(isinstance(one, str | tuple) or np.ndim(one) == 0 for one in labels)
+        return float(values[0]) if single and len(values) == 1 else values
+
+    def anova(self, data: Any = None, *, exposure: Any = None) -> Report:
+        """Sequential sums of squares: each axis, each component, then the residual.
+
+        Replicates split the residual into lack of fit and ``error``, which the tests then use.
+        Components have Gollob's degrees of freedom, whose test is liberal: see `select_rank`.
+        Robust, penalised and median fits show each term's own sum of squares, and no tests.
+        A Poisson fit shows deviances.
+
+        Returns
+        -------
+        Report
+            With columns ``term``, ``df``, ``ss``, ``ms``, ``statistic`` and ``pvalue``.
+        """
+        table = self._data(data, exposure)
+        names = [self._axes.name(axis) for axis in range(len(table.shape))]
+        with table._naming_cells(), serial_blas:
+            return analyse(
+                self._model, Data(table._source, self._threads), names, self.n_components
+            )
+
+    def summary(self) -> Summary:
+        """A report of the model, its effects and, while the fit has its data, the ANOVA."""
+        model, axes = self._model, self._axes
+        parts = [repr(self), f"overall  {text(self.overall)}"]
+        if len(self.d):
+            parts[-1] += "\nd        " + "  ".join(map(text, self.d))
+        for axis in range(len(axes.shape)):
+            columns = {
+                "": list(map(text, axes.levels(axis)))
+                if axes.shape[axis] < 25
+                else axes.levels(axis)
+            }
+            if len(axes.shape) != 2 or MAINS[model.main][axis]:
+                columns["effect"] = _rounded(np.asarray(self._effect(axis)))
+            for k, vector in enumerate(self._vectors(axis).T, 1):
+                columns[f"{'uv'[axis]}{k}"] = _rounded(vector)
+            parts.append(f"{text(axes.name(axis))}\n{Report(columns)}")
+        if self._table is not None:
+            table = self.anova()
+            kept = {n: c for n, c in table.columns.items() if n == "term" or not np.isnan(c).all()}
+            parts.append(repr(Report(kept)))
+        return Summary("\n\n".join(parts))
+
+    def __repr__(self) -> str:
+        model = self._model
+        facts = [f"{' x '.join(map(str, self._axes.shape))}", f"{self.n_obs:,} observations"]
+        if model.vectors:
+            facts += [f"rank {len(model.d)}", f"main={model.main!r}"]
+        facts += [model.family] * (model.family != "gaussian")
+        facts += [f"ridge {model.ridge:.3g}"] * bool(model.ridge)
+        facts += [f"{self.n_components} disconnected blocks"] * (self.n_components > 1)
+        if self.n_iter or not self.converged:
+            facts.append(f"{'' if self.converged else 'NOT '}converged in {self.n_iter} iterations")
+        return f"TableFit: {model.method}, {', '.join(facts)}"
+
+
+def _rounded(values: Array) -> Array:
+    """To five digits of the largest, which hides rounding noise about zero."""
+    largest = np.max(np.abs(values), where=np.isfinite(values), initial=1e-300)
+    return values.round(min(4 - int(np.floor(np.log10(largest))), 300))

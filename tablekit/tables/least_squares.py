@@ -1,0 +1,163 @@
+"""Least squares for the effects of a table: by margins if it is complete, else iteratively."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.blocks import DenseBlock
+from tablekit._core.checks import EPS, Array
+from tablekit._core.sources import BLOCK, Source
+from tablekit._kernels import dense
+from tablekit.linalg._krylov import conjugate_gradients
+from tablekit.tables import schur
+from tablekit.tables.terms import Data, Terms, collapse
+
+TOL = 1e-10
+MAX_ITER = 10_000
+
+
+def complete_effects(source: Source, workers: int) -> Terms | None:
+    """The effects of a dense table in one pass; None if it has weights or cells are missing."""
+    if source.long or source.weights is not None:
+        return None
+
+    def margins(block: DenseBlock) -> Any:
+        values, _, flipped = block.as_rows()
+        leading, last = dense.margins(values)[:: -1 if flipped else 1]
+        shape = block.values.shape[:-1]
+        if len(shape) == 1:
+            return block.index, (leading, last)
+        return block.index, [collapse(leading[None], shape, a)[0] for a in range(len(shape))] + [
+            last
+        ]
+
+    sums = [np.zeros(n) for n in source.shape]
+    cells = min(8 * BLOCK, max(BLOCK, source.size // 8)) if source.direct else BLOCK
+    for index, parts in source.map(margins, workers, cells=cells):
+        if not np.isfinite(min(parts, key=len)).all():
+            return None
+        for total, levels, part in zip(sums, index, parts):
+            total[levels] += part
+    overall = float(min(sums, key=len).sum() / source.size)
+    for total in sums:
+        total *= len(total) / source.size
+        total -= overall
+    return Terms(overall, sums)
+
+
+class Design(NamedTuple):
+    """What a first pass tells of a table that has holes or weights."""
+
+    totals: list[Array]  # the weight of each level
+    mean: float
+    n_obs: int
+
+    @property
+    def present(self) -> list[Array]:
+        return [total > 0 for total in self.totals]
+
+    @classmethod
+    def of(cls, data: Data) -> "Design":
+        source = data.source
+        sums = data.sums(Terms.none(source.ndim), range(source.ndim), totals=True)
+        checks.require_observations(sums.count, "table")
+        if not np.isfinite(sums.deviance):
+            source.refuse_infinite(data.workers)
+        totals = [weight[0] for weight in sums.weights]
+        return cls(totals, float(sums.pulls[0].sum() / totals[0].sum()), sums.count)
+
+
+class Solved(NamedTuple):
+    terms: Terms
+    converged: bool
+    n_iter: int
+
+
+class NormalEquations:
+    """The equations for the effects of some axes, with the largest axis solved out exactly.
+
+    Conjugate gradients run on the rest. If they are slow, as when levels are linked in a chain,
+    a sparse factorisation takes over as their preconditioner.
+    """
+
+    def __init__(self, data: Data, design: Design, axes: Sequence[int]) -> None:
+        self.data, self.design = data, design
+        shape = data.source.shape
+        self.largest = max(axes, key=lambda axis: shape[axis])
+        self.others = [axis for axis in axes if axis != self.largest]
+        self.inverses = [1 / np.where(total > 0, total, np.inf) for total in design.totals]
+        self.diagonal = np.concatenate([np.empty(0), *(self.inverses[a] for a in self.others)])
+        self.cuts = np.cumsum([shape[axis] for axis in self.others])[:-1]
+        self.factored: Callable[[Array], Array] | None = None
+        self.tried_factoring = False
+
+    def completed(self, rest: Array, observed: bool) -> Terms:
+        """The given effects of the other axes, with the best ones for the largest."""
+        effects: list[Any] = [None] * self.data.source.ndim
+        for axis, effect in zip(self.others, np.split(rest, self.cuts) if rest.any() else ()):
+            effects[axis] = effect
+        terms = Terms(self.design.mean if observed else 0.0, effects)
+        pulls = self.data.sums(terms, [self.largest], observed=observed).pulls[0][0]
+        effects[self.largest] = pulls * self.inverses[self.largest]
+        return terms
+
+    def imbalance(self, terms: Terms, observed: bool) -> tuple[Array, float]:
+        sums = self.data.sums(terms, self.others, observed=observed)
+        return np.concatenate([pulls[0] for pulls in sums.pulls]), sums.deviance
+
+    def apply(self, rest: Array) -> Array:
+        return -self.imbalance(self.completed(rest, False), False)[0]
+
+    def precondition(self, residual: Array) -> Array:
+        return self.factored(residual) if self.factored else self.diagonal * residual
+
+    def size(self, residual: Array) -> float:
+        return float(np.sqrt(residual @ (self.diagonal * residual)))
+
+    def solve(
+        self,
+        tol: float = TOL,
+        max_iter: int = MAX_ITER,
+        tick: Callable[[], None] = lambda: None,
+        start: Array | None = None,
+    ) -> Solved:
+        """Fit the data or, from a `start`, fit zeros: that ends in the equations' null space."""
+        observed = start is None
+        rest = np.zeros(len(self.diagonal)) if start is None else start
+        n_iter, goal, before = 0, None, np.inf
+        while True:
+            # Each round begins from the data, so the equations are checked as well as solved.
+            terms = self.completed(rest, observed)
+            if not self.others:
+                return Solved(terms, True, 0)
+            residual, deviance = self.imbalance(terms, observed)
+            size = self.size(residual)
+            if goal is None:
+                totals, effect = self.design.totals[self.largest], terms.effects[self.largest]
+                rounding = 16 * EPS * np.sqrt(totals @ (effect + terms.overall) ** 2 + deviance)
+                goal = tol * size + rounding
+            if size <= goal or n_iter >= max_iter or size >= before:
+                # A round that gains nothing has met rounding, which may lie a little above the goal.
+                return Solved(terms, bool(size <= goal * (100 if size >= before else 1)), n_iter)
+            before, sizes = size, []
+            for _ in conjugate_gradients(self.apply, self.precondition, rest, residual):
+                sizes.append(self.size(residual))
+                if sizes[-1] <= goal / 2 or n_iter >= max_iter:
+                    break
+                if len(sizes) > 4 and sizes[-1] > 0.2 * sizes[-3] and not self.tried_factoring:
+                    self.tried_factoring = True
+                    self.factored = schur.factorise(
+                        self.data, self.design.totals, self.largest, self.others
+                    )
+                    if self.factored:
+                        before = np.inf
+                        break
+                n_iter += 1
+                tick()
+
+    def null_vector(self) -> Terms:
+        """Random effects that add to zero at every observed cell."""
+        start = np.random.default_rng(0).normal(size=len(self.diagonal))
+        return self.solve(tol=1e-12, start=start).terms

@@ -1,0 +1,252 @@
+"""How many bilinear components the data support."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.blocks import Block, masked
+from tablekit._core.checks import EPS, Array
+from tablekit._core.display import Report
+from tablekit._core.families import Bisquare, Family
+from tablekit._core.refusals import refuse_if
+from tablekit._core.sources import Source
+from tablekit._core.threads import count_workers, serial_blas
+from tablekit.tables import cells
+from tablekit.tables.anova import gollob_df
+from tablekit.tables.canonical import MAINS
+from tablekit.tables.components import leading_components
+from tablekit.tables.least_squares import Design, NormalEquations
+from tablekit.tables.low_rank import Options, largest_rank, solve, two_way
+from tablekit.tables.terms import Data, Terms
+
+_DRAWS = 10_000
+_FOLDS = 10
+_LISTED = 8  # components that a small table reports even past the first that fails
+_METHODS = ("auto", "bootstrap", "gollob", "cross_validation")
+
+
+@dataclass(frozen=True, repr=False)
+class RankSelection:
+    """The recommended `rank`, and the `evidence` for each component, by `method`."""
+
+    rank: int
+    method: str
+    evidence: Report
+
+    @property
+    def pvalue(self) -> Array:
+        """For each component, from the bootstrap or Gollob's test."""
+        return self.evidence.pvalue
+
+    def __repr__(self) -> str:
+        return f"RankSelection: rank {self.rank}, by {self.method}\n{self.evidence}"
+
+
+def select_rank(
+    table: Any,
+    *,
+    main: str = "both",
+    method: str = "auto",
+    alpha: float = 0.05,
+    max_rank: int | None = None,
+    rng: Any = None,
+    workers: int | None = None,
+) -> RankSelection:
+    """Weigh the evidence for each component of `bilinear`, and recommend a rank.
+
+    Parameters
+    ----------
+    table : table_like
+    main : {"both", "rows", "columns", "none"}
+    method : {"auto", "bootstrap", "gollob", "cross_validation"}
+        The parametric bootstrap of Forkman and Piepho (2014) and Gollob's liberal F test need a
+        complete, balanced table, and stop at the first component that fails. Cross-validation
+        takes any table, and adds components while the held-out error falls by more than its
+        standard error. ``"auto"`` is the bootstrap where it applies.
+    alpha : float
+        The level of each test.
+    max_rank : int, optional
+        The last component to examine.
+    rng : seed or Generator, optional
+    workers : int, optional
+
+    Returns
+    -------
+    RankSelection
+
+    Examples
+    --------
+    >>> tk.select_rank(tk.datasets.bilinear_example()).pvalue[0] < 0.001
+    np.True_
+    """
+    options = Options(checks.choice("main", main, MAINS))
+    checks.choice("method", method, _METHODS)
+    alpha = checks.probability("alpha", alpha)
+    max_rank = max_rank if max_rank is None else checks.integer("max_rank", max_rank, 0)
+    table = two_way(table)
+    refuse_if(table._source.exposure is not None, "exposure")
+    with table._naming_cells(), serial_blas:
+        data = Data(table._source, count_workers(workers))
+        return evidence(data, options, method, alpha, max_rank, rng)
+
+
+def evidence(
+    data: Data,
+    options: Options,
+    method: str = "auto",
+    alpha: float = 0.05,
+    max_rank: int | None = None,
+    rng: Any = None,
+) -> RankSelection:
+    design, rng = Design.of(data), checks.generator(rng)
+    levels = [int(np.count_nonzero(there)) for there in design.present]
+    # The last possible component fits whatever is left, so nothing can test it.
+    last = max(largest_rank(levels, options.main) - 1, 0)
+    last = last if max_rank is None else min(last, max_rank)
+    summary = None
+    if design.n_obs >= math.prod(levels) and type(options.family) is Family:
+        summary = cells.summarise(data, design.n_obs)
+    if (
+        method != "cross_validation"
+        and summary
+        and summary.weight
+        and summary.count == math.prod(levels)
+    ):
+        listed = last if max_rank is not None else _LISTED if data.source.size < 2**15 else 0
+        method = "bootstrap" if method == "auto" else method
+        return _by_tests(data, design, summary, options.main, method, alpha, last, listed, rng)
+    if method not in ("auto", "cross_validation"):
+        raise ValueError(
+            f"method={method!r} needs a complete table with equal weight in every cell; "
+            "use method='cross_validation'"
+        )
+    return _by_cross_validation(data, design, options, last, rng)
+
+
+def _by_tests(
+    data: Data,
+    design: Design,
+    summary: cells.Cells,
+    main: str,
+    method: str,
+    alpha: float,
+    last: int,
+    listed: int,
+    rng: np.random.Generator,
+) -> RankSelection:
+    from scipy import special
+
+    levels = [int(np.count_nonzero(there)) for there in design.present]
+    free = [n - MAINS[main][1 - axis] for axis, n in enumerate(levels)]
+    axes = [axis for axis in (0, 1) if MAINS[main][axis]]
+    terms = NormalEquations(data, design, axes).solve().terms if axes else Terms.none(2)
+    total = rest = data.deviance(terms) - summary.pure_error
+    rounding = 1e-13 * total + (64 * EPS) ** 2 * data.deviance(Terms.none(2))
+    error_df, weight = design.n_obs - summary.count, summary.weight or 1.0
+    squares: Any = []
+    rows: list[tuple[float, ...]] = []
+    for k in range(last):
+        if k >= listed and any(row[-1] > alpha for row in rows):
+            break
+        if k == len(squares):
+            # Tests need the size of a component only, which settles long before its direction.
+            count = min(last, max(4, 2 * k))
+            left, right = leading_components(data, terms, count, 5e-3, 200, lambda: None)[0]
+            squares = np.sum(left**2, axis=1) * np.sum(right**2, axis=1) / weight
+        ss, df = min(squares[k], rest), gollob_df(levels, main, k + 1)
+        if rest <= rounding:
+            statistic, pvalue = np.nan, 1.0
+        elif method == "bootstrap":
+            statistic = ss / rest
+            pvalue = np.mean(_largest_shares(free[0] - k, free[1] - k, rng) >= statistic)
+        else:
+            noise_df = error_df or (free[0] - k - 1) * (free[1] - k - 1)
+            noise = max(summary.pure_error if error_df else rest - ss, rounding) / noise_df
+            statistic = ss / df / noise
+            pvalue = special.fdtrc(df, noise_df, statistic)
+        rows.append((math.sqrt(max(ss, 0) / weight), ss / max(total, 1e-300), statistic, pvalue))
+        rest -= ss
+    columns = dict(zip(("d", "share", "statistic", "pvalue"), np.reshape(rows, (-1, 4)).T))
+    rank = int(np.cumprod(columns["pvalue"] <= alpha).sum())
+    return RankSelection(
+        rank, method, Report({"component": np.arange(1, len(rows) + 1), **columns})
+    )
+
+
+def _largest_shares(n: int, m: int, rng: np.random.Generator) -> Array:
+    """Draws of the first component's share of the sum of squares, in n x m Gaussian noise.
+
+    Such a matrix has the singular values of a bidiagonal one with independent chi entries
+    (Dumitriu and Edelman, 2002), whose top corner alone decides the largest.
+    """
+    n, m = max(n, m), min(n, m)
+    size = min(m, 8 + int(6 * m ** (1 / 3)))
+    draws = _DRAWS if size <= 30 else _DRAWS // 4
+    degrees = np.stack([n - np.arange(size), m - 1 - np.arange(size)], axis=1).ravel()[:-1]
+    squares = rng.chisquare(degrees[:, None], (len(degrees), draws))
+    total = squares.sum(axis=0) + 2 * rng.standard_gamma((n * m - degrees.sum()) / 2, draws)
+    # Bisection: a number exceeds every singular value when all its pivots are positive.
+    low = np.sqrt(squares.max(axis=0))
+    high = 2 * low
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for _ in range(20):
+            middle = pivot = least = (low + high) / 2
+            for square in squares:
+                pivot = middle - square / pivot
+                least = np.fmin(least, pivot)
+            low, high = np.where(least > 0, low, middle), np.where(least > 0, middle, high)
+    return low * high / total
+
+
+def _by_cross_validation(
+    data: Data, design: Design, options: Options, last: int, rng: np.random.Generator
+) -> RankSelection:
+    keys = [rng.integers(_FOLDS, size=n) for n in data.source.shape]
+    salts = [rng.integers(2**31, size=n) for n in data.source.shape]
+
+    def fold_of(block: Block) -> Array:
+        i, j = block.codes
+        return ((salts[0][i] * salts[1][j] >> 20) + keys[0][i] + keys[1][j]) % _FOLDS
+
+    # A large table holds out enough cells in fewer folds.
+    folds = range(min(_FOLDS, 1 + 200_000 // design.n_obs))
+    options = options._replace(tol=1e-3, max_iter=200)
+    errors: list[list[Array]] = []
+    means, rank = [], 0
+    for k in range(last + 1):
+        errors.append([_held_out(data, k, options, lambda b, f=f: fold_of(b) == f) for f in folds])
+        now = np.concatenate(errors[-1])
+        means.append(np.nanmean(now) if np.isfinite(now).any() else np.nan)
+        gains = np.concatenate(errors[rank]) - now
+        gains = gains[np.isfinite(gains)]
+        if len(gains) > 1 and gains.mean() > gains.std() / math.sqrt(len(gains)) + 1e-6 * means[0]:
+            rank = k
+        if k >= rank + 2:
+            break
+    return RankSelection(
+        rank, "cross_validation", Report({"component": range(len(means)), "error": means})
+    )
+
+
+def _held_out(data: Data, rank: int, options: Options, hidden: Any) -> Array:
+    """The loss at each hidden cell, of a fit to the others."""
+    training = data.through(lambda block: masked(block, hidden(block)))
+    present = [
+        int(np.count_nonzero(t)) for t in training.sums(Terms.none(2), (0, 1), totals=True).weights
+    ]
+    if min(present) <= 2 or rank > largest_rank(present, options.main):
+        write: Any = lambda block, out: out.fill(np.nan)  # noqa: E731
+    else:
+        write = solve(training, rank, options).model.fitter(data.source.shape, data.source.long)
+
+    def losses(block: Block) -> Array:
+        with np.errstate(all="ignore"):
+            loss = options.family.unit_deviance(block.values, Source.piece(write, block))
+        loss *= 1.0 if block.weights is None else block.weights
+        loss = loss[hidden(block) & ~np.isnan(block.values)]
+        return np.sqrt(loss) if isinstance(options.family, Bisquare) else loss
+
+    return np.concatenate(list(data.source.map(losses, data.workers)))

@@ -1,0 +1,96 @@
+"""The normal equations of an additive fit as a sparse matrix, for poorly connected tables."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tablekit._core.blocks import Block
+from tablekit._core.checks import Array
+from tablekit.tables.terms import Data
+
+_MAX_FLOPS = 2e10
+_MAX_ENTRIES = 1e8
+_DENSE_RANK = 3000  # levels up to which a rank is found exactly
+
+
+def complement(data: Data, totals: Sequence[Array], largest: int, others: Sequence[int]) -> Any:
+    """The equations of the other axes once the largest is solved out; None if too large."""
+    from scipy import sparse
+
+    source, shape = data.source, data.source.shape
+
+    def cells(block: Block) -> Any:
+        block = block.observed()
+        return np.ones(len(block.values)) if block.weights is None else block.weights, *block.codes
+
+    pieces, n_obs = [], 0
+    for piece in source.map(cells, data.workers):
+        pieces.append(piece)
+        n_obs += len(piece[0])
+        # A well-filled dense table would more than double in memory, and is seldom slow.
+        if not source.long and n_obs > max(1e6, source.size / 200):
+            return None
+    weights, *codes = map(np.concatenate, zip(*pieces))
+
+    def cross(a: int, b: int) -> Any:
+        if a == b:
+            return sparse.diags_array(totals[a], format="csr")
+        return sparse.csr_array((weights, (codes[a], codes[b])), (shape[a], shape[b]))
+
+    links = sparse.hstack([cross(largest, axis) for axis in others], "csr")
+    degrees = np.diff(links.indptr).astype(float)
+    if (
+        degrees @ degrees > _MAX_FLOPS / 20
+        or min(degrees @ degrees, links.shape[1] ** 2) > _MAX_ENTRIES
+    ):
+        return None
+    scaled = links.copy()
+    scaled.data /= np.repeat(
+        np.where(totals[largest] > 0, totals[largest], 1), np.diff(links.indptr)
+    )
+    own = sparse.block_array([[cross(a, b) for b in others] for a in others], format="csr")
+    return own - links.T.tocsr() @ scaled
+
+
+def factorise(
+    data: Data, totals: Sequence[Array], largest: int, others: Sequence[int]
+) -> Callable[[Array], Array] | None:
+    """A near inverse of the complement, or None if its factor would be too full."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+    from scipy.sparse.linalg import splu
+
+    matrix = complement(data, totals, largest, others)
+    if matrix is None:
+        return None
+    # The equations are singular; the shift is far below what a long chain makes small.
+    weights = np.concatenate([totals[axis] for axis in others])
+    matrix = (matrix + sparse.diags_array(np.where(weights > 0, 1e-11 * weights, 1))).tocsr()
+    # Levels that meet most others go last, where they spoil no band.
+    degrees = np.diff(matrix.indptr)
+    hub = degrees > 10 * np.median(degrees) + 20
+    plain = np.flatnonzero(~hub)
+    banded = reverse_cuthill_mckee(matrix[plain][:, plain], symmetric_mode=True)
+    order = np.concatenate([plain[banded], np.flatnonzero(hub)])
+    matrix = matrix[order][:, order]
+    firsts = np.minimum.reduceat(matrix.indices, matrix.indptr[:-1])
+    heights = np.cumsum(np.bincount(firsts, minlength=len(order)) - 1.0)
+    if heights @ heights > _MAX_FLOPS or heights.sum() > _MAX_ENTRIES:
+        return None
+    factor = splu(matrix.tocsc(), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    back = np.argsort(order)
+    return lambda residual: factor.solve(residual[order])[back]
+
+
+def rank(data: Data, totals: Sequence[Array], axes: Sequence[int]) -> float:
+    """How many effects of these axes the data determine; NaN if there are too many to tell."""
+    largest = max(axes, key=lambda axis: len(totals[axis]))
+    others = [axis for axis in axes if axis != largest]
+    weights = np.concatenate([totals[axis] for axis in others])
+    matrix = complement(data, totals, largest, others) if len(weights) <= _DENSE_RANK else None
+    if matrix is None:
+        return np.nan
+    scale = 1 / np.sqrt(np.where(weights > 0, weights, 1))
+    values = np.linalg.eigvalsh(scale[:, None] * matrix.toarray() * scale)
+    return float(np.count_nonzero(totals[largest]) + np.count_nonzero(values > 1e-11))
