@@ -1,0 +1,1 @@
+"""Penalised splines for tables and scattered points."""

@@ -1,0 +1,120 @@
+"""The basis of a thin plate regression spline (Wood, 2003)."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations_with_replacement, product
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._kernels import radial
+
+
+def penalty_order(ndim: int) -> int:
+    """The least order of derivative that gives a smooth surface in this many dimensions."""
+    return (ndim + 1) // 2 + 1
+
+
+def nullity(ndim: int) -> int:
+    return math.comb(penalty_order(ndim) + ndim - 1, ndim)
+
+
+class RadialBasis(NamedTuple):
+    """Radial functions about the knots, then polynomials; `mixing` combines them into k functions."""
+
+    centre: Array
+    span: float  # coordinates are measured from `centre` in this unit
+    knots: Array  # axes x knots
+    mixing: Array
+
+    @property
+    def power(self) -> int:
+        return 2 * penalty_order(len(self.centre)) - len(self.centre)
+
+    def polynomials(self, x: Array, orders: Sequence[int] = ()) -> Array:
+        """At scaled points, the polynomials that are not penalised."""
+        axes = range(x.shape[1])
+        terms = [
+            t
+            for n in range(penalty_order(len(axes)))
+            for t in combinations_with_replacement(axes, n)
+        ]
+        columns = np.ones((len(terms), len(x)))
+        for column, term in zip(columns, terms):
+            for axis, order in zip(axes, orders or [0] * len(axes)):
+                if exponent := term.count(axis):
+                    column *= math.perm(exponent, order) * x[:, axis] ** max(exponent - order, 0)
+                elif order:
+                    column *= 0
+        return columns.T
+
+    def times(self, x: Array, weights: Array, orders: Sequence[int] = ()) -> Array:
+        """The raw functions, or a derivative of them, at points, times a vector or matrix."""
+        x = np.ascontiguousarray((x - self.centre) / self.span)
+        raw = (
+            self._derivative(x, orders)
+            if any(orders)
+            else radial.evaluate(x, self.knots, self.power)
+        )
+        count = self.knots.shape[1]
+        return (
+            raw @ weights[:count] + self.polynomials(x, orders) @ weights[count:]
+        ) / self.span ** sum(orders)
+
+    def transposed_times(self, x: Array, amounts: Array) -> Array:
+        """The sum over points of each raw function times an amount."""
+        x = np.ascontiguousarray((x - self.centre) / self.span)
+        return np.append(
+            amounts @ radial.evaluate(x, self.knots, self.power), amounts @ self.polynomials(x)
+        )
+
+    def _derivative(self, x: Array, orders: Sequence[int]) -> Array:
+        """By the chain rule through s = r * r, of which the function is s**p (a log s + b)."""
+        gaps = x.T[:, :, None] - self.knots[:, None]
+        squared = np.sum(gaps**2, axis=0)
+        at_knot = squared == 0
+        squared[at_knot] = 1
+        total = np.zeros(squared.shape)
+        for pairs in product(*(range(order // 2 + 1) for order in orders)):
+            p, a, b = self.power / 2, 1.0 - self.power % 2, self.power % 2 * 1.0
+            for _ in range(sum(orders) - sum(pairs)):
+                p, a, b = p - 1, a * p, b * p + a
+            term = squared**p * (a * np.log(squared) + b)
+            for gap, order, j in zip(gaps, orders, pairs):
+                term *= math.perm(order, 2 * j) / math.factorial(j) * (2 * gap) ** (order - 2 * j)
+            total += term
+        total[at_knot] = 0 if sum(orders) < self.power else np.nan
+        return total
+
+
+def _energy_constant(ndim: int) -> float:
+    """The multiple of `radial.evaluate` whose quadratic form is the penalty."""
+    m = penalty_order(ndim)
+    common = 4**m * math.pi ** (ndim / 2) * math.factorial(m - 1)
+    if ndim % 2:
+        return math.gamma(ndim / 2 - m) / common
+    return float((-1) ** (m + 1 + ndim // 2) / (common * math.factorial(m - ndim // 2)))
+
+
+def truncated_basis(knots: Array, k: int) -> tuple[RadialBasis, Array]:
+    """The k directions that matter most, and a root of their penalty in the data's units."""
+    low, high = knots.min(axis=0), knots.max(axis=0)
+    centre, span, ndim = (low + high) / 2, float((high - low).max()), knots.shape[1]
+    scaled = np.ascontiguousarray((knots - centre) / span)
+    basis = RadialBasis(centre, span, scaled.T.copy(), np.empty(0))
+    values, vectors = np.linalg.eigh(radial.evaluate(scaled, basis.knots, basis.power))
+    kept = np.argsort(-np.abs(values))[:k]
+    kept = kept[np.abs(values[kept]) > 1e-12 * np.abs(values).max()]
+    values, weights, free = values[kept], vectors[:, kept] / values[kept], nullity(ndim)
+    # The radial weights must be orthogonal to the polynomials.
+    allowed = np.linalg.qr(weights.T @ basis.polynomials(scaled), "complete")[0][:, free:]
+    energy, turn = np.linalg.eigh(_energy_constant(ndim) * allowed.T / values @ allowed)
+    count = len(energy)
+    mixing = np.zeros((len(knots) + free, count + free))
+    mixing[: len(knots), :count], mixing[len(knots) :, count:] = (
+        weights @ allowed @ turn,
+        np.eye(free),
+    )
+    root = np.eye(count, count + free) * np.sqrt(np.abs(energy) / span**basis.power)[:, None]
+    return basis._replace(mixing=mixing), root

@@ -1,0 +1,95 @@
+"""The values of one axis's basis at some points, and products with them on grids."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._kernels import splines
+
+
+class Rows(NamedTuple):
+    """``values[i, j]`` belongs to function ``(first[i] + j) % size``."""
+
+    first: Array
+    values: Array
+    size: int
+
+    def take(self, which: Any) -> "Rows":
+        return Rows(self.first[which], self.values[which], self.size)
+
+    def squared(self, band: int) -> "Rows":
+        """The products of each row's entries in pairs, as places in a band of this width."""
+        n, width = self.values.shape
+        products = np.zeros((n, width, band if width > 1 else 1))
+        for offset in range(width):
+            kept = width - offset
+            products[:, :kept, offset] = self.values[:, :kept] * self.values[:, offset:]
+        return Rows(self.first * band, products.reshape(n, -1), self.size * band)
+
+    def gram(self, band: int) -> Array:
+        """B'B, as size x band."""
+        gram = np.zeros(self.size * band)
+        splines.points([self], gram, np.ones(len(self.first)), True, True)
+        return gram.reshape(self.size, band)
+
+    def window(self) -> tuple[slice, "Rows"]:
+        """The functions that these rows touch, and the rows among those alone."""
+        start, stop = int(self.first.min()), int(self.first.max()) + self.values.shape[1]
+        if stop > self.size:
+            return slice(None), self
+        return slice(start, stop), Rows(self.first - start, self.values, stop - start)
+
+    def dense(self) -> Array:
+        matrix, index = np.zeros((len(self.first), self.size)), np.arange(len(self.first))
+        for j, column in enumerate(self.values.T):
+            matrix[index, (self.first + j) % self.size] += column
+        return matrix
+
+    def sparse(self) -> Any:
+        return design_matrix([self])
+
+
+def design_matrix(rows: Sequence[Rows]) -> Any:
+    """The row-wise Kronecker product, as a sparse matrix."""
+    from scipy import sparse
+
+    n = len(rows[0].first)
+    columns, values = np.zeros((n, 1), np.intp), np.ones((n, 1))
+    for axis in rows:
+        own = (axis.first[:, None] + np.arange(axis.values.shape[1])) % axis.size
+        shape = (n, values.shape[1] * own.shape[1])
+        columns = (columns[:, :, None] * axis.size + own[:, None]).reshape(shape)
+        values = (values[:, :, None] * axis.values[:, None]).reshape(shape)
+    starts = np.arange(n + 1) * values.shape[1]
+    size = math.prod(axis.size for axis in rows)
+    matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (n, size))
+    matrix.sum_duplicates()
+    return matrix
+
+
+def _around(array: Array, axis: int) -> Array:
+    return array.reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
+
+
+def contract(array: Array, rows: Sequence[Rows | None]) -> Array:
+    """B' applied along each leading axis of a C-ordered array; None leaves an axis as it is."""
+    for axis, own in enumerate(rows):
+        if own is not None:
+            shape = (*array.shape[:axis], own.size, *array.shape[axis + 1 :])
+            array = splines.contract(*own, _around(array, axis)).reshape(shape)
+    return array
+
+
+def expand(array: Array, rows: Sequence[Rows | None], out: Array | None = None) -> Array:
+    """B applied along each leading axis. The first goes last, as it works on the longest runs."""
+    array = np.ascontiguousarray(array)
+    for axis, own in reversed(list(enumerate(rows))):
+        if own is not None:
+            shape = (*array.shape[:axis], len(own.first), *array.shape[axis + 1 :])
+            result = np.empty(shape) if axis or out is None else out
+            splines.expand(own.first, own.values, _around(array, axis), _around(result, axis))
+            array = result
+    return array

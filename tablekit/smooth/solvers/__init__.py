@@ -1,0 +1,71 @@
+"""Solvers of the penalised normal equations, and the choice among them by cost."""
+
+import math
+
+from tablekit._core import checks
+from tablekit._core.refusals import refuse_if
+from tablekit.linalg._tensor import TensorLayout
+from tablekit.smooth.equations import Equations
+from tablekit.smooth.penalty import Penalty
+from tablekit.smooth.solvers.banded import BandedSolver
+from tablekit.smooth.solvers.diagonal import DiagonalSolver
+from tablekit.smooth.solvers.iterative import IterativeSolver
+from tablekit.smooth.solvers.protocol import Solver
+
+SOLVERS = {kind.name: kind for kind in (DiagonalSolver, BandedSolver, IterativeSolver)}
+# An exact answer is worth this many operations in one factorisation, whatever else is faster.
+_EXACT_FLOPS = 6e9
+_CURE = "lower k, or smooth fewer axes"
+
+
+def banded_flops(layout: TensorLayout) -> float:
+    return float(layout.size) * layout.bandwidth**2
+
+
+def _values_needed(name: str, layout: TensorLayout) -> float:
+    """Peak memory, in float64 values."""
+    tensor = float(math.prod(layout.shape))
+    if name == "diagonal":
+        return (8.0 + 2 * len(layout.sizes)) * layout.size
+    if name == "banded":
+        return 3.0 * layout.size * (layout.bandwidth + 1) + 4 * tensor
+    return layout.size * (3.0 * layout.n_diagonals + 120) + 3 * tensor
+
+
+def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:
+    """Refuse, before any data are read, a size that no solver could hold."""
+    names = [asked] if asked != "auto" else ["banded", "iterative"] + ["diagonal"] * gridded
+    what = f"a smooth with {' x '.join(map(str, layout.sizes))} coefficients"
+    checks.require_memory(min(_values_needed(name, layout) for name in names), what, _CURE)
+
+
+def choose(
+    asked: str, equations: Equations, penalty: Penalty, method: str, reweighted: bool
+) -> type[Solver]:
+    layout, name = penalty.layout, asked
+    separable = equations.separable and not reweighted
+    if asked == "diagonal" and not separable:
+        raise ValueError(
+            "solver='diagonal' needs a complete Gaussian table with equal weights and "
+            "penalty='levels'; use solver='auto'"
+        )
+    if asked == "auto":
+        flops = banded_flops(layout)
+        # Both in the currency of one factorisation, of which choosing lam takes about forty.
+        modes = sum(basis.size**3 for basis in penalty.bases if basis.root is not None)
+        sweeps = 4000.0 * layout.size * layout.n_diagonals
+        fits = 8 * _values_needed("banded", layout) < checks.memory_limit()
+        if (
+            separable
+            and penalty.axes
+            and (len(penalty.axes) > 1 or modes < max(flops, 1e5))
+            and modes < 50 * flops + 1e9
+        ):
+            name = "diagonal"
+        elif fits and (flops <= max(_EXACT_FLOPS, sweeps) or method == "gcv"):
+            name = "banded"
+        else:
+            name = "iterative"
+    refuse_if(name == "iterative" and method == "gcv", "iterative gcv")
+    require_room(layout, name, separable)
+    return SOLVERS[name]

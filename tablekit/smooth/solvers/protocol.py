@@ -1,0 +1,165 @@
+"""What selection and fits know of a solver."""
+
+import copy
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit.smooth.equations import Equations
+from tablekit.smooth.penalty import Penalty, Spectrum
+
+
+class Factored(Protocol):
+    """The system ``A = B'WB + sum of lam P`` at one `lam`."""
+
+    lam: Array
+
+    @property
+    def explained(self) -> float:
+        """The fall in the penalised sum of squares."""
+
+    @property
+    def complexity(self) -> float:
+        """log det A, less the log pseudo-determinant of the penalty, up to a constant."""
+
+    @property
+    def traces(self) -> Array:
+        """The degrees of freedom that each axis's penalty accounts for."""
+
+    @property
+    def roughness(self) -> Array:
+        """Each axis's penalty at the solution."""
+
+    @property
+    def information(self) -> Array:
+        """``u_d' (pinv(P) - inv(A)) u_e``, with ``u_d = lam_d P_d c``."""
+
+
+class Solver:
+    name: ClassVar[str]
+    exact: ClassVar[bool] = True  # whether traces and determinants are
+    noise: ClassVar[float] = 0.0  # the least tolerance that its traces can meet
+
+    def __init__(
+        self, equations: Equations, penalty: Penalty, workers: int = 1, seed: int = 0
+    ) -> None:
+        self.equations, self.penalty, self.workers = equations, penalty, workers
+        self.seed = seed
+
+    @property
+    def scan_workers(self) -> int:
+        """How many factorisations are worth running at once."""
+        return 1
+
+    def resume(self, earlier: Any) -> None:
+        """Take what helps from the solution of similar equations, if there is one."""
+
+    def factor(self, lam: Array) -> "Solution":
+        raise NotImplementedError
+
+
+class Solution:
+    """A `Factored` for a solver that works on the coefficients themselves."""
+
+    solved = True  # whether every solve met its tolerance
+
+    def __init__(self, solver: Solver, lam: Array) -> None:
+        self.equations, self.penalty = solver.equations, solver.penalty
+        self.lam = lam
+        self.active = [axis for axis in self.penalty.axes if lam[axis] > 0]
+
+    def solve(self, rhs: Array) -> Array:
+        """For a stack of right-hand sides, each shaped like the coefficients."""
+        raise NotImplementedError
+
+    def covariance(self) -> Array:
+        """The inverse, folded to a tensor band."""
+        raise NotImplementedError
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """A stack of draws whose covariance is the inverse."""
+        raise NotImplementedError
+
+    @property
+    def complexity(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def traces(self) -> Array:
+        raise NotImplementedError
+
+    def with_rhs(self, equations: Equations) -> "Solution":
+        """The same factorisation, for equations that share its matrix."""
+        other = copy.copy(self)
+        other.equations = equations
+        for name in ("step", "explained", "total_force", "_amounts", "roughness"):
+            vars(other).pop(name, None)
+        return other
+
+    @cached_property
+    def step(self) -> Array:
+        """The solution, from the equations' origin."""
+        return self.solve(self.equations.rhs[None])[0]
+
+    @cached_property
+    def explained(self) -> float:
+        return float(np.vdot(self.step, self.equations.rhs))
+
+    @property
+    def edf(self) -> float:
+        return self.penalty.nullity(self.lam) + float(self.traces.sum())
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return self.penalty.spectrum(self.lam)
+
+    def penalty_logdet(self) -> float:
+        if len(self.penalty.axes) > 1:
+            return self.spectrum.logdet()
+        return sum(self.ranks()[axis] * np.log(self.lam[axis]) for axis in self.active)
+
+    def ranks(self) -> Array:
+        """Each axis's share of the penalty's rank."""
+        if len(self.active) > 1:
+            return self.spectrum.shares.sum(axis=1)
+        ranks = np.zeros(len(self.lam))
+        ranks[self.active] = self.penalty.layout.size - self.penalty.nullity(self.lam)
+        return ranks
+
+    @cached_property
+    def total_force(self) -> Array:
+        """The sum of the ``u_d``, from the equations, as that holds its digits at any `lam`."""
+        return self.equations.rhs - self.equations.times(self.penalty, self.step)
+
+    @property
+    def total_roughness(self) -> float:
+        return max(float(np.vdot(self.step, self.total_force)), 0.0)
+
+    @cached_property
+    def _amounts(self) -> Array:
+        return self.penalty.to_modes(self.step)
+
+    @cached_property
+    def roughness(self) -> Array:
+        if len(self.active) > 1:
+            return self.spectrum.shares @ (self._amounts**2 * self.spectrum.total).ravel()
+        roughness = np.zeros(len(self.lam))
+        roughness[self.active] = self.total_roughness
+        return roughness
+
+    @property
+    def information(self) -> Array:
+        if len(self.active) > 1:
+            shares, parts = self.spectrum.shares[self.active], self.spectrum.parts
+            prior = shares * (self._amounts**2 * self.spectrum.total).ravel() @ shares.T
+            forces = np.array(
+                [self.penalty.forces_from_modes(parts[a] * self._amounts) for a in self.active]
+            )
+        else:
+            prior, forces = self.total_roughness, self.total_force[None]
+        information, count = np.zeros((len(self.lam),) * 2), len(forces)
+        posterior = forces.reshape(count, -1) @ self.solve(forces).reshape(count, -1).T
+        information[np.ix_(self.active, self.active)] = prior - posterior
+        return information
