@@ -1,0 +1,31 @@
+"""Time tablekit beside whichever peers are installed, and print the ratios."""
+
+import argparse
+import re
+
+import numpy as np
+
+from benchmarks.peers import smoothers, tables
+from benchmarks.peers.timing import best
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("pattern", nargs="?", default="", help="run the cases that match this regex")
+pattern = parser.parse_args().pattern
+
+print("| Work | Peer | tablekit, ms | Peer, ms | Ratio | Difference |\n" + "|---" * 6 + "|")
+for work, peer, case in tables.CASES + smoothers.CASES:
+    if not re.search(pattern, work):
+        continue
+    try:
+        call, theirs, expected = case()
+    except ModuleNotFoundError as error:
+        print(f"| {work} | {peer} | | | | {error.name} is not installed |", flush=True)
+        continue
+    ours, answer = best(call)
+    difference = ""
+    if expected is not None:
+        gap = np.linalg.norm(np.ravel(answer) - np.ravel(expected)) / np.linalg.norm(expected)
+        difference = f"{gap:.0e}"
+    ratio = f"{theirs / ours:.1f}x faster" if theirs > ours else f"{ours / theirs:.1f}x its time"
+    times = f"{ours * 1e3:.4g} | {theirs * 1e3:.4g}"
+    print(f"| {work} | {peer} | {times} | {ratio} | {difference} |", flush=True)

@@ -1,0 +1,70 @@
+"""Seeded inputs, shared by the asv suite and the comparison with peers."""
+
+import numpy as np
+
+
+def two_way(n, m, *, rank=0, missing=0.0, seed=0):
+    """Row and column effects, `rank` products of falling size, and unit noise."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, m)) + rng.normal(size=(n, 1)) + rng.normal(size=m)
+    for k in range(rank):
+        x += np.outer(rng.normal(size=n), rng.normal(size=m)) / (k + 1)
+    if missing:
+        x[rng.random((n, m)) < missing] = np.nan
+    return x
+
+
+def with_outliers(x, share=0.1, seed=1):
+    rng = np.random.default_rng(seed)
+    wild = rng.uniform(10, 30, x.shape) * rng.choice([-1, 1], x.shape)
+    return np.where(rng.random(x.shape) < share, x + wild, x)
+
+
+def probe_sets(n_groups, n_columns, *, ragged, seed=0):
+    """Groups of about eleven rows: the values, and each row's group."""
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(4, 19, n_groups) if ragged else np.full(n_groups, 11)
+    return two_way(sizes.sum(), n_columns), np.repeat(np.arange(n_groups), sizes)
+
+
+def panel(n_obs, n_rows, n_columns, *, chained, seed=0):
+    """Long data whose rows meet columns at random, or only their neighbours in a chain."""
+    rng = np.random.default_rng(seed)
+    row = rng.integers(n_rows, size=n_obs)
+    if chained:
+        col = np.clip(row * n_columns // n_rows + rng.integers(-2, 3, n_obs), 0, n_columns - 1)
+    else:
+        col = rng.integers(n_columns, size=n_obs)
+    y = rng.normal(size=n_rows)[row] + rng.normal(size=n_columns)[col] + rng.normal(size=n_obs)
+    return {"row": row, "col": col, "y": y}
+
+
+def surface(x, z):
+    return np.sin(6 * x) * np.cos(4 * z) + np.exp(-((x - 0.3) ** 2 + (z - 0.7) ** 2) / 0.005)
+
+
+def points(n, *, counts=False, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.random((n, 2))
+    truth = surface(*x.T)
+    return x, rng.poisson(np.exp(1 + truth)) * 1.0 if counts else rng.normal(truth, 0.3)
+
+
+def image(n, m, *, missing=0.0, gap=False, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z = np.linspace(0, 1, n)[:, None], np.linspace(0, 1, m)
+    y = rng.normal(surface(x, z), 0.3)
+    if missing:
+        y[rng.random((n, m)) < missing] = np.nan
+    if gap:
+        y[(x - 0.6) ** 2 + (z - 0.4) ** 2 < 0.04] = np.nan
+    return y
+
+
+def mortality(n_ages, n_years, *, seed=0):
+    """Deaths and exposures by age and year, with rates that fall fastest for the young."""
+    rng = np.random.default_rng(seed)
+    age, year = np.linspace(0, 1, n_ages)[:, None], np.linspace(-1, 1, n_years)
+    log_rate = -9 + 8 * age + 3 * np.exp(-30 * age) - (0.9 - 0.7 * age) * year
+    exposure = 4e4 * np.exp(-4 * age**4) * rng.uniform(0.8, 1.2, (n_ages, n_years))
+    return rng.poisson(exposure * np.exp(log_rate)) * 1.0, exposure
