@@ -1,0 +1,84 @@
+"""The way to Matplotlib, and what all the pictures share."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tablekit._core import checks, display
+from tablekit._core.checks import Array
+
+GREY = "0.6"
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for text that holds users' labels
+LEGEND: dict[str, Any] = {  # above the axes, where it hides nothing
+    "loc": "lower right",
+    "bbox_to_anchor": (1, 1),
+    "borderaxespad": 0,
+    "frameon": False,
+    "fontsize": "small",
+}
+MOST_LINES = 30  # that can each have a label
+_LONGEST = 28  # characters of a label
+
+
+def axes_for(ax: Any) -> Any:
+    """The caller's axes, or those of a new figure."""
+    pyplot = checks.optional("matplotlib.pyplot", "plot")
+    if ax is None:
+        return pyplot.subplots(layout="constrained")[1]
+    if not isinstance(ax, pyplot.Axes):
+        raise TypeError(
+            f"ax must be one Matplotlib Axes, not {type(ax).__name__}; "
+            "take it from plt.subplots(), or leave it out"
+        )
+    return ax
+
+
+def labelling() -> ModuleType:
+    """The module that places labels. It subclasses Matplotlib, so it waits for a picture."""
+    return import_module("tablekit.plot._labels")
+
+
+def text(label: Any) -> str:
+    """A label, cut in the middle if it is long: names often differ only at one end."""
+    whole, half = display.text(label), _LONGEST // 2
+    return whole if len(whole) <= _LONGEST else f"{whole[: half - 1]}…{whole[-half:]}"
+
+
+def name_axes(ax: Any, x: str, y: str) -> None:
+    ax.set_xlabel(x, **PLAIN)
+    ax.set_ylabel(y, **PLAIN)
+
+
+def zero_line(ax: Any, *, vertical: bool = False) -> None:
+    """A collection, so that ``ax.lines`` holds nothing but results."""
+    draw, transform = (
+        (ax.vlines, ax.get_xaxis_transform()) if vertical else (ax.hlines, ax.get_yaxis_transform())
+    )
+    limits = ax.dataLim.frozen()
+    draw(0, 0, 1, transform=transform, color="0.8", linewidth=0.8, zorder=0.8)
+    ax.dataLim.set(limits)
+
+
+def dots(ax: Any, x: Array, y: Array, **style: Any) -> Any:
+    """A scatter whose dots shrink as they multiply."""
+    size = float(np.clip(6000 / max(len(x), 1), 2, 18))
+    return ax.scatter(x, y, size, **{"linewidths": 0, "rasterized": len(x) > 2000, **style})
+
+
+def colour_bar(ax: Any, artist: Any, name: str) -> None:
+    ax.figure.colorbar(artist, ax=ax).set_label(name, **PLAIN)
+
+
+def add_lines(ax: Any, lines: Sequence[Array], **style: Any) -> Any:
+    collection = import_module("matplotlib.collections").LineCollection(lines, **style)
+    ax.add_collection(collection)
+    ax.autoscale_view()
+    return collection
+
+
+def evenly(count: int, most: int) -> Array:
+    """At most so many of the positions below `count`, ends included."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)

@@ -1,0 +1,105 @@
+"""Pictures of what a fit leaves unexplained."""
+
+from typing import Any
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.blocks import Block
+from tablekit._core.checks import Array
+from tablekit._core.families import residuals_of
+from tablekit._core.table import Table
+from tablekit.plot import _canvas as canvas
+from tablekit.plot._maps import Map, binned, draw_map, side
+from tablekit.plot._reading import cell_means, data_of, sample
+from tablekit.plot._rulers import in_order, of_smooth
+from tablekit.smooth.sites import Sites
+from tablekit.smooth.surface import _KINDS, Surface, Writer
+from tablekit.tables.fit import TableFit
+
+
+def residuals(
+    fit: Any, *, kind: str = "response", data: Any = None, exposure: Any = None, ax: Any = None
+) -> Any:
+    """Draw a fit's residuals: red above the fit, blue below, and grey where there are no data.
+
+    A two-way table gives a heat map, in which replicates are averaged, as are neighbouring cells
+    if there are too many to see. Points in a plane give coloured dots. With one axis the residuals
+    are drawn along it, and with three or more against the fitted values; at most 20,000 are shown.
+
+    Parameters
+    ----------
+    fit : TableFit, SmoothFit or ThinPlateFit
+    kind : {"response", "working", "pearson", "deviance"}
+        A `TableFit` has only the first.
+    data, exposure : optional
+        What a saved fit has left behind: the table, or the pair ``(x, y)``.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> ax = tk.plot.residuals(tk.additive(tk.datasets.city_temperatures()))
+    >>> ax.collections[0].get_array().shape
+    (12, 7)
+    """
+    if not isinstance(fit, TableFit | Surface):
+        raise TypeError(
+            f"fit must be the fit of one table or a smooth, not {type(fit).__name__}; "
+            "pass the result of, say, tk.additive or tk.smooth_table"
+        )
+    checks.choice("kind", kind, _KINDS if isinstance(fit, Surface) else _KINDS[:1])
+    table = data_of(fit, data, exposure)
+    fitted, residual = _writers(fit, table, kind)
+    name = "residual" if kind == "response" else f"{kind} residual"
+    count, gridded = len(table.shape), all(table.shape)
+    rulers = [
+        of_smooth(fit, axis) if isinstance(fit, Surface) else in_order(fit._axes, axis)
+        for axis in range(count)
+    ]
+
+    if count == 2 and gridded:
+        slots, (y, x) = zip(*(binned(ruler.levels, side(table)) for ruler in rulers))
+        cells = Map(y, x, cell_means(table, slots, residual))
+        name = name if cells.values.shape == table.shape else f"mean {name}"
+        ax = canvas.axes_for(ax)
+        ax.set_facecolor("0.8")  # the middle of the scale is nearly white
+        draw_map(ax, cells, rulers[0], rulers[1], name, **_diverging(cells.values))
+        return ax
+
+    codes, (values, means), _ = sample(table, [residual, fitted])
+    at = [r.drawn(r.levels[code] if gridded else code) for r, code in zip(rulers, codes)]
+    ax = canvas.axes_for(ax)
+    if count == 2:
+        ax.set_facecolor("0.8")
+        canvas.colour_bar(ax, canvas.dots(ax, *at, c=values, **_diverging(values)), name)
+        rulers[1].mark(ax.yaxis)
+    else:
+        canvas.dots(ax, at[0] if count == 1 else means, values)
+        canvas.zero_line(ax)
+        canvas.name_axes(ax, "fitted value", name)
+    if count <= 2:
+        rulers[0].mark(ax.xaxis)
+    return ax
+
+
+def _writers(fit: TableFit | Surface, table: Table, kind: str) -> tuple[Writer, Writer]:
+    """For fitted values and for residuals, which are never held at full size."""
+    if isinstance(fit, TableFit):
+        layout = table.shape, table._long
+        return fit._model.fitter(*layout), fit._model.residual_writer(*layout)
+    family, fitted = fit._family, fit._means(Sites(table, fit._levels), None, False)
+
+    def residual(block: Block, out: Array) -> None:
+        fitted(block, out)
+        out[...] = residuals_of(family, kind, block, out)
+
+    return fitted, residual
+
+
+def _diverging(values: Array) -> dict[str, Any]:
+    reach = np.max(np.abs(values), where=np.isfinite(values), initial=0.0) or 1.0
+    return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
