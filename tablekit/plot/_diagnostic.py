@@ -43,7 +43,7 @@ def diagnostic(fit: Any, *, data: Any = None, ax: Any = None) -> Any:
     --------
     >>> ax = tk.plot.diagnostic(tk.additive(tk.datasets.phones()))
     >>> ax.lines[0].get_label()
-    'slope 0.93, suggested power 0.07'
+    'slope 0.89, suggested power 0.11'
     """
     _check(fit)
     shown = _comparison(fit, data_of(fit, data, None))

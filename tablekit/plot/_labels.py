@@ -42,9 +42,13 @@ class _Arranger(Artist):
 
 
 def _sizes(texts: Sequence[Any], renderer: Any = None) -> Array:
-    for one in texts:
+    sizes = np.empty((len(texts), 2))
+    for size, one in zip(sizes, texts):
+        visible = one.get_visible()
         one.set_visible(True)  # a hidden text has no size
-    return np.array([one.get_window_extent(renderer).size for one in texts]).reshape(-1, 2)
+        size[:] = one.get_window_extent(renderer).size
+        one.set_visible(visible)
+    return sizes
 
 
 class _Ticks(_Arranger):

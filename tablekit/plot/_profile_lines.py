@@ -48,8 +48,7 @@ def profile_of(table: Table, standardize: bool, median: bool, given: bool) -> Pr
     if x is None or np.isnan(x[columns]).any():
         x, spacing = np.arange(float(table.shape[1])), ""
     columns = columns[np.argsort(x[columns], kind="stable")]
-    columns = columns[evenly(len(columns), _MOST_COLUMNS)]
-    rows = rows[evenly(len(rows), min(_MOST_LINES, _MOST_CELLS // len(columns)))]
+    rows, columns = _thinned(table, rows, columns)
     y = cell_means(table, [_slots(kept, n) for kept, n in zip((rows, columns), table.shape)])
     seen = ~np.isnan(y).all(axis=1)
     y = y[seen] - (centres[columns] if standardize else 0)
@@ -57,6 +56,16 @@ def profile_of(table: Table, standardize: bool, median: bool, given: bool) -> Pr
     return Profile(
         x[columns], y, labels[0][rows[seen]], labels[1][columns], spacing, len(present[0])
     )
+
+
+def _thinned(table: Table, rows: Array, columns: Array) -> tuple[Array, Array]:
+    most = min(_MOST_LINES, _MOST_CELLS // min(len(columns), _MOST_COLUMNS))
+    rows = rows[evenly(len(rows), most)]
+    if table._long and len(columns) > _MOST_COLUMNS:
+        # Most columns of a sparse table would be empty in the rows that are kept.
+        row, column = table._source.codes
+        columns = columns[np.isin(columns, column[np.isin(row, rows)])]
+    return rows, columns[evenly(len(columns), _MOST_COLUMNS)]
 
 
 def _centres(fit: TableFit) -> Array:

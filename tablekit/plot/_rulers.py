@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tablekit._core.axes import Axes
-from tablekit._core.checks import Array
+from tablekit._core.checks import Array, is_from
 from tablekit.plot._canvas import PLAIN, labelling
 from tablekit.smooth.bases import Factor
 from tablekit.smooth.coordinates import Scale, scale_of_column
@@ -54,7 +54,7 @@ def in_order(axes: Axes, axis: int) -> Ruler:
 
 def of_table(axes: Axes, axis: int) -> Ruler:
     """Levels at the numbers or dates that label them, if there are such."""
-    if axes.labels[axis] is not None:
+    if axes.labels[axis] is not None and not is_from(axes.labels[axis], "pandas", "MultiIndex"):
         try:
             levels, scale = scale_of_column(axes.labels[axis], False, "labels")
         except ValueError:
