@@ -34,8 +34,8 @@ def rscript_with(package):
     raise ModuleNotFoundError(f"R's {package}", name=package)
 
 
-def best_in_r(package, call, *, setup="", answer="result", repeat=1, env=(), **arrays):
-    """As `best`, for an R expression on the arrays. `answer` is taken from `result`, untimed."""
+def run_r(package, code, env=(), **arrays):
+    """Run R code on the arrays, and return the numbers that it leaves in `out`."""
     command = rscript_with(package)
     environment = {**os.environ, "R_THREADS": str(os.cpu_count()), **dict(env)}
     if package == "preprocessCore":
@@ -50,17 +50,23 @@ def best_in_r(package, call, *, setup="", answer="result", repeat=1, env=(), **a
             lines.append(f"{name}[is.nan({name})] <- NA")
             if array.ndim > 1:
                 lines.append(f"dim({name}) <- c{array.shape}")
-        lines.append(f"""{setup}
-            times <- c()
-            while (length(times) < 2 || sum(times) * {repeat} < {BUDGET}) {{
-              start <- Sys.time()
-              for (again in 1:{repeat}) result <- {call}
-              times <- c(times, as.numeric(Sys.time() - start, units = 'secs') / {repeat})
-            }}
-            writeBin(c(min(times), as.numeric({answer})), 'out')""")
+        lines += [code, "writeBin(as.numeric(out), 'out')"]
         Path(folder, "run.R").write_text("\n".join(lines))
         subprocess.run(
             [command, "run.R"], cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL
         )
-        out = np.fromfile(Path(folder, "out"))
+        return np.fromfile(Path(folder, "out"))
+
+
+def best_in_r(package, call, *, setup="", answer="result", repeat=1, **given):
+    """As `best`, for an R expression on some arrays. `answer` is taken from `result`, untimed."""
+    code = f"""{setup}
+        times <- c()
+        while (length(times) < 2 || sum(times) * {repeat} < {BUDGET}) {{
+          start <- Sys.time()
+          for (again in 1:{repeat}) result <- {call}
+          times <- c(times, as.numeric(Sys.time() - start, units = 'secs') / {repeat})
+        }}
+        out <- c(min(times), as.numeric({answer}))"""
+    out = run_r(package, code, **given)
     return out[0], out[1:]

@@ -187,7 +187,7 @@ def _warn_of_non_data(frame: Any, values: Array, argument: str) -> None:
     for kind, labels in (("row", frame.index), ("column", frame.columns)):
         if labels.dtype.kind == "O":
             # Totals stand at the edges; a scan of a million labels would cost more than the fit.
-            edges = labels.values if len(labels) <= 64 else [*labels[:2], *labels[-4:]]
+            edges = labels.tolist() if len(labels) <= 64 else [*labels[:2], *labels[-4:]]
             for label in edges:
                 if isinstance(label, str) and _TOTAL.fullmatch(label):
                     checks.warn(

@@ -66,7 +66,9 @@ def reweight(
         # Newton's own convergence beats extrapolation, so that waits until progress is slow.
         slow = slow or (n_iter > 2 and proposal.gain > 0.02 * last_gain)
         last_gain = proposal.gain
-        allowed = objective * (1 + 1e-11) + problem.rounding
+        allowed = (
+            objective * (1 + 1e-11) + problem.rounding + 0.1 * (objective * problem.rounding) ** 0.5
+        )
         for candidate in _candidates(point, history, slow and proposal.settled):
             deviance, working = problem.linearise(candidate)
             if deviance + problem.penalty(candidate) <= allowed:
@@ -92,14 +94,23 @@ def _candidates(
         yield point + step / 2**halving
 
 
+def pulled_in(fit: Callable[[Block], Array], reach: float, block: Block) -> Block:
+    """The block with no value farther from the fit than `reach`, at unit weight."""
+    centre = fit(block)
+    bound = reach if block.weights is None else reach / np.sqrt(block.weights.clip(1e-300))
+    moved = np.subtract(block.values, centre, out=np.empty_like(centre))
+    np.clip(moved, -bound, bound, out=moved)
+    return block._replace(values=np.add(moved, centre, out=moved))
+
+
 def robust_sigma(
-    source: Source, residuals: Callable[[Block], Array], n_fitted: float, workers: int
+    source: Source, fit: Callable[[Block], Array], n_fitted: float, workers: int
 ) -> float:
     """The median absolute residual as a standard deviation, allowing for what was fitted."""
     share = _SAMPLE / source.size
 
     def sizes(block: Block) -> tuple[Array, Array]:
-        size, values = residuals(block), block.values
+        size, values = block.values - fit(block), block.values
         if block.weights is not None:
             size = size * np.sqrt(block.weights)
             values = values * np.sqrt(block.weights)
@@ -116,5 +127,5 @@ def robust_sigma(
         return 1.0
     n_obs = len(size) / min(share, 1)
     freedom = max(1 - n_fitted / n_obs, 0.25)
-    floor = max(64 * EPS * float(values[::8].mean().clip(max=np.median(values[::8]))), 1e-100)
+    floor = max(64 * EPS * float(np.median(values[::8])), 1e-100)
     return max(1.4826 * float(np.median(size)) / freedom**0.5, floor)

@@ -1,20 +1,33 @@
 """The one place that runs threads, limits BLAS and reports progress."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ContextDecorator, contextmanager
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, Generic, TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from tablekit._core import checks
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Progress = bool | Callable[[int], object] | None
+
+
+class cached(Generic[Result]):
+    """`functools.cached_property` without the lock by which Python 3.11 makes threads queue."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Result:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self.compute.__name__] = self.compute(instance)
+        return value
 
 
 def count_workers(workers: int | None) -> int:
@@ -25,7 +38,7 @@ def count_workers(workers: int | None) -> int:
     return max(1, min(usable or 1, int(cap))) if cap.isdigit() else usable or 1
 
 
-@functools.cache
+@cache
 def _pool() -> ThreadPoolExecutor:
     # One pool for the process, so that fits from many threads share the cores.
     return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "tablekit")
@@ -67,7 +80,7 @@ def ordered_map(
         for _ in range(min(workers, end) - 1):
             _pool().submit(work_until, lambda: claimed >= end, BaseException)
         while consumed < end:
-            work_until(lambda: consumed in done, Exception)
+            work_until(partial(done.__contains__, consumed), Exception)
             with changed:
                 result, error = done.pop(consumed)
                 consumed += 1
@@ -95,14 +108,21 @@ def even_slices(n: int, size: int) -> list[slice]:
     return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
 
-@functools.cache
+@cache
 def _blas_libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401  (loads SciPy's own copy of BLAS)
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-class _SerialBlas(ContextDecorator):
+def _set_blas_threads(counts: Sequence[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts):
+        library.set_num_threads(count)
+    # Otherwise this thread alone could change the limit again, and another may finish last.
+    OpenBLASController.clear_controlling_thread()
+
+
+class _SerialBlas:
     """BLAS on one thread while any fit runs.
 
     Its threads spin between calls, which starves ours, and they slow a banded factorisation.
@@ -118,16 +138,15 @@ class _SerialBlas(ContextDecorator):
         with self.lock:
             if not self.depth:
                 self.before = [library.num_threads for library in _blas_libraries()]
-                for library in _blas_libraries():
-                    library.set_num_threads(1)
+                if any(count > 1 for count in self.before):
+                    _set_blas_threads([1] * len(self.before))
             self.depth += 1
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.depth -= 1
-            if not self.depth:
-                for library, count in zip(_blas_libraries(), self.before):
-                    library.set_num_threads(count)
+            if not self.depth and any(count > 1 for count in self.before):
+                _set_blas_threads(self.before)
 
 
 serial_blas = _SerialBlas()

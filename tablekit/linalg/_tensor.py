@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._banded import empty_band
 
@@ -67,7 +68,7 @@ class TensorLayout:
         """How many diagonals of the lower triangle can hold anything."""
         return min(math.prod(2 * reach + 1 for reach in self.reaches) // 2, self.bandwidth) + 1
 
-    @cached_property
+    @cached
     def positions(self) -> Array:
         """Where each coefficient, in C order, stands in the band matrix."""
         places = [
@@ -76,7 +77,7 @@ class TensorLayout:
         ]
         return np.asarray(reduce(np.add.outer, places)).ravel()
 
-    @cached_property
+    @cached
     def offsets(self) -> Array:
         """Those diagonals."""
         steps = [

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.sources import BLOCK
-from tablekit._core.threads import even_slices
+from tablekit._core.threads import cached, even_slices
 from tablekit.linalg._kronecker import Modes, modes_of
 from tablekit.linalg._tensor import band_to_dense
 from tablekit.smooth.pieces import Pieces
@@ -38,11 +37,11 @@ class Compiled:
     def nullity(self) -> int:
         return self.size if self.null is None else self.null.shape[1]
 
-    @cached_property
+    @cached
     def roughness(self) -> Array:
         return np.zeros((self.size, self.band)) if self.root is None else self.root.gram(self.band)
 
-    @cached_property
+    @cached
     def mass(self) -> Array:
         if self.integral is not None:
             return self.integral
@@ -50,18 +49,18 @@ class Compiled:
         identity[:, 0] = 1
         return identity
 
-    @cached_property
+    @cached
     def volume(self) -> float:
         """The mass of the constant one."""
         if self.integral is None:
             return float(self.size)
         return float(2 * self.integral.sum() - self.integral[:, 0].sum())
 
-    @cached_property
+    @cached
     def dense_mass(self) -> Array | None:
         return None if self.integral is None else band_to_dense(self.integral)
 
-    @cached_property
+    @cached
     def modes(self) -> Modes:
         if self.root is None and self.integral is None:
             return Modes(np.zeros(self.size))

@@ -20,6 +20,8 @@ def _plain(values: Any) -> Any:
     """A column of any library as an array, with time zones taken to UTC."""
     if is_from(values, "pandas", "Series", "Index", "Categorical"):
         values = as_labels(values)
+        if values.nlevels > 1:
+            return values.to_numpy()
         if is_from(values, "pandas", "CategoricalIndex"):
             categories = _plain(values.categories)
             return np.ma.array(categories[values.codes], mask=values.codes < 0)

@@ -188,7 +188,7 @@ def accumulate(
     def one(block: Block) -> _Part:
         deviance = 0.0
         if coef is not None:
-            eta = Source.piece(lambda block, out: space.write(coef, block, out), block)
+            eta = space.values(coef, block)
             if family is not None and not family.linear:
                 values, weights, deviance = family.working(block, eta)
             else:
@@ -243,9 +243,8 @@ def _with_complete_blocks(
             np.abs(own - r * b.mass).max() / own.max()
             for own, r, b in zip(grams, ratios, space.bases)
         )
-        if len(grams) > 1 or space.bases[0].size <= 2000:
-            if max(errors) < 1e-13:
-                return float(complete[0][1] * math.prod(ratios))
+        if (len(grams) > 1 or space.bases[0].size <= 2000) and max(errors) < 1e-13:
+            return float(complete[0][1] * math.prod(ratios))
         gram = np.zeros(penalty.layout.shape)
         kronecker.add_product(gram.ravel(), grams, complete[0][1])
         return gram

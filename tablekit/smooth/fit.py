@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tablekit._core.display import Report, Summary, text
 from tablekit._core.families import Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.table import Table
-from tablekit._core.threads import serial_blas
+from tablekit._core.threads import cached, serial_blas
 from tablekit.linalg._tensor import sparse_kron
 from tablekit.smooth import solvers
 from tablekit.smooth.bases import Factor, Whittaker
@@ -84,7 +84,7 @@ class SmoothFit(Surface):
         vars(fit)["_solution"] = at
         return fit
 
-    @cached_property
+    @cached
     def _solution(self) -> Any:
         """The factorisation, which a saved fit makes again."""
         penalty = Penalty(self._bases)
@@ -94,7 +94,7 @@ class SmoothFit(Surface):
         with serial_blas:
             return solver.factor(penalty.capped(self._lam, self._equations.weight))
 
-    @cached_property
+    @cached
     def _covariance(self) -> Array:
         with serial_blas:
             return self._solution.covariance()

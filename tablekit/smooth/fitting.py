@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tablekit._core.blocks import Block
 from tablekit._core.checks import EPS, Array
 from tablekit._core.families import Bisquare, Family, NegativeBinomial, present_sum
-from tablekit._core.reweighting import Proposal, reweight, robust_sigma
+from tablekit._core.reweighting import Proposal, pulled_in, reweight, robust_sigma
 from tablekit._core.sources import Source
 from tablekit.smooth import solvers
 from tablekit.smooth.compiled import Compiled
@@ -138,34 +139,20 @@ class Smoother:
         self.at = selected.at
         return selected
 
-    def _residuals(self, coef: Array) -> Callable[[Block], Array]:
-        space = self.space
-        return lambda block: (
-            block.values - Source.piece(lambda b, out: space.write(coef, b, out), block)
-        )
-
     def _resist_outliers(self) -> None:
-        """Refit to data pulled in to the fit (Huber's estimate), as the bisquare's start decides."""
+        """Refit to data pulled in to the last fit, until its scale settles: the start decides."""
         sigma = np.inf
         for _ in range(40):
-            residuals = self._residuals(self.at.equations.origin + self.at.step)
-            before, sigma = sigma, robust_sigma(self.source, residuals, self.at.edf, self.workers)
-            if sigma > 0.97 * before and self.at.edf < 0.5 * self.n_obs or sigma == before:
+            fit = partial(self.space.values, self.at.equations.origin + self.at.step)
+            before, sigma = sigma, robust_sigma(self.source, fit, self.at.edf, self.workers)
+            if sigma > 0.97 * before:
                 break
-
-            def clip(block: Block, residuals: Any = residuals, reach: float = 1.5 * sigma) -> Block:
-                left = residuals(block)
-                bound = (
-                    reach if block.weights is None else reach / np.sqrt(block.weights.clip(1e-300))
-                )
-                fit = Source.piece(lambda b, out: space.write(coef, b, out), block)
-                return block._replace(values=fit + left.clip(-bound, bound))
-
-            space, coef = self.space, self.at.equations.origin + self.at.step
-            clipped = gaussian_equations(
-                self.source.through(clip), space, self.structure, self.workers
+            clipped = self.source.through(partial(pulled_in, fit, 1.5 * sigma))
+            self._select(
+                gaussian_equations(clipped, self.space, self.structure, self.workers),
+                1,
+                thorough=False,
             )
-            self._select(clipped, 1, thorough=False)
 
     def linearise(self, point: Array) -> tuple[float, Equations]:
         coef = point.reshape(self.structure.shape)
@@ -205,7 +192,9 @@ class Smoother:
     def retune(self, point: Array, n_iter: int) -> bool:
         coef, family = point.reshape(self.structure.shape), self.family
         if isinstance(family, Bisquare) and n_iter <= _SCALE_UPDATES:
-            sigma = robust_sigma(self.source, self._residuals(coef), self.at.edf, self.workers)
+            sigma = robust_sigma(
+                self.source, partial(self.space.values, coef), self.at.edf, self.workers
+            )
             if not n_iter or abs(sigma - family.sigma) > 0.01 * sigma:
                 self.family = Bisquare(sigma)
         elif isinstance(family, NegativeBinomial) and self.settings.estimate_theta:
@@ -222,9 +211,7 @@ class Smoother:
 
         def likelihoods(block: Block) -> Array:
             y = block.values.astype(float)
-            mean = family.mean(
-                Source.piece(lambda b, out: space.write(coef, b, out), block), block.exposure
-            )
+            mean = family.mean(space.values(coef, block), block.exposure)
             sums = np.empty((2, 3))
             for i, theta in enumerate(thetas):
                 crowding = np.log1p(mean / theta)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
+from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._tensor import band_to_dense, band_to_sparse, interleaved, sparse_kron
 from tablekit.smooth.compiled import Compiled
@@ -75,7 +76,7 @@ class Penalty:
 
     # The rest needs each axis's modes, in which every penalty is diagonal.
 
-    @cached_property
+    @cached
     def modes(self) -> list[Any]:
         longest = max(b.size for b in self.bases if b.root is not None or b.integral is not None)
         checks.require_memory(8.0 * longest**2, f"an axis of {longest:,} coefficients", "use Cubic")
@@ -86,7 +87,7 @@ class Penalty:
             )
         return [basis.modes for basis in self.bases]
 
-    @cached_property
+    @cached
     def values(self) -> list[Array]:
         """Each axis's roughness by mode, shaped to broadcast."""
         return list(np.ix_(*(modes.values for modes in self.modes)))
@@ -114,12 +115,12 @@ class Spectrum:
         self.parts = parts
         self.total = reduce(np.add, parts)
 
-    @cached_property
+    @cached
     def divisor(self) -> Array:
         """The total, with ones in the null space."""
         return np.where(self.total > 0, self.total, 1)
 
-    @cached_property
+    @cached
     def shares(self) -> Array:
         """Each axis's share of each mode, as axes x modes."""
         return np.array([(part / self.divisor).ravel() for part in self.parts])

@@ -89,7 +89,7 @@ class RadialBasis(NamedTuple):
 
 
 def _energy_constant(ndim: int) -> float:
-    """The multiple of `radial.evaluate` whose quadratic form is the penalty."""
+    """The multiple of `radial.evaluate` that is the penalty's Green function."""
     m = penalty_order(ndim)
     common = 4**m * math.pi ** (ndim / 2) * math.factorial(m - 1)
     if ndim % 2:
@@ -109,7 +109,7 @@ def truncated_basis(knots: Array, k: int) -> tuple[RadialBasis, Array]:
     values, weights, free = values[kept], vectors[:, kept] / values[kept], nullity(ndim)
     # The radial weights must be orthogonal to the polynomials.
     allowed = np.linalg.qr(weights.T @ basis.polynomials(scaled), "complete")[0][:, free:]
-    energy, turn = np.linalg.eigh(_energy_constant(ndim) * allowed.T / values @ allowed)
+    energy, turn = np.linalg.eigh(allowed.T / (_energy_constant(ndim) * values) @ allowed)
     count = len(energy)
     mixing = np.zeros((len(knots) + free, count + free))
     mixing[: len(knots), :count], mixing[len(knots) :, count:] = (

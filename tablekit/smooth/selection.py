@@ -9,6 +9,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import ordered_map
+from tablekit.smooth.equations import Undetermined
 from tablekit.smooth.solvers.protocol import Factored
 
 _SCAN_STEP = 2.5  # in log lam; valleys are wider than this
@@ -99,6 +100,13 @@ class Search:
         lam[self.free] = np.exp(rho)
         return self.factor(lam)
 
+    def attempt(self, rho: Array) -> Any:
+        """As `at`, or None where lam is too small to hold what the data leave open."""
+        try:
+            return self.at(rho)
+        except Undetermined:
+            return None
+
     def run(self, max_iter: int, start: Array | None = None, thorough: bool = True) -> Selected:
         """From the valleys of a coarse scan or from `start`; if `thorough`, look for rivals."""
         criterion = self.criterion
@@ -108,7 +116,9 @@ class Search:
             return Selected(self.at(self.high), True, 0)  # the unpenalised part is all there is
         if start is None:
             count = 1 + math.ceil((self.heavy - self.light).max() / _SCAN_STEP)
-            starts = self._valleys(np.linspace(self.light, self.heavy, max(count, 3)))
+            starts = self._valleys(np.linspace(self.light, self.heavy, max(count, 3))) or [
+                (self.heavy, 0.0)
+            ]
         else:
             starts = [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
         best = self._best_of(starts, None, max_iter)
@@ -145,10 +155,10 @@ class Search:
         """The local minima along evenly spaced points, each with the least it may reach."""
         known, values, complexity = known or {}, [], np.inf
         for i, rho in enumerate(line):
-            at = known[i] if i in known else self.at(rho)
-            values.append(self.criterion.value(at))
+            at = known[i] if i in known else self.attempt(rho)
+            values.append(self.criterion.value(at) if at else np.inf)
             self.tick()
-            if self.criterion.method == "reml":
+            if at and self.criterion.method == "reml":
                 # Misfit only rises from here, and complexity falls by less and less.
                 relief, complexity = complexity - at.complexity, at.complexity
                 if values[-1] - min(values) > 4 * relief + 5 and i >= max(known, default=0):
@@ -183,12 +193,14 @@ class Search:
             step = _step(hessian, gradient, held | (np.abs(gradient) <= 0.01 * goal), last)
             for _ in range(6):
                 moved = (rho + step).clip(self.low, self.high)
-                trial = self.at(moved)
+                trial = self.attempt(moved)
                 noise = (
                     1e-3
                     + 1e-3 * criterion.n_obs * 1e-11 * criterion.squares / criterion.deviance(at)
                 )
-                if not self.exact or criterion.value(trial) <= criterion.value(at) + noise:
+                if trial and (
+                    not self.exact or criterion.value(trial) <= criterion.value(at) + noise
+                ):
                     break
                 step /= 3
             else:
@@ -204,7 +216,8 @@ class Search:
 
         def value(rho: Array) -> float:
             self.tick()
-            return self.criterion.value(self.at(rho.clip(self.low, self.high)))
+            at = self.attempt(rho.clip(self.low, self.high))
+            return self.criterion.value(at) if at else np.inf
 
         options = {
             "initial_simplex": np.vstack([rho, rho + np.eye(len(rho))]),

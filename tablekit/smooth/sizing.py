@@ -37,6 +37,11 @@ def warn_of_cap(k: int, title: str) -> None:
     )
 
 
+def _share(edf: float, basis: Compiled) -> float:
+    """Of the penalised directions, how much is in use."""
+    return (edf - basis.nullity) / (basis.size - basis.nullity)
+
+
 class Sizer:
     def __init__(
         self, specs: Sequence[Any], axes: Sequence[Placement], solver: str, gridded: bool
@@ -124,7 +129,9 @@ class Sizer:
             sizes = larger
         equations = fitted.solution.equations
         exact = fitted.pearson * equations.n_obs <= 1e-6 * equations.squares
-        starved = [axis for axis in hungry if used[axis] > STARVED * bases[axis].size and not exact]
+        starved = [
+            axis for axis in hungry if _share(used[axis], bases[axis]) > STARVED and not exact
+        ]
         if starved:
             warn_of_cap(bases[starved[0]].size, self.axes[starved[0]].title)
         return bases, fitted, bool(starved)

@@ -1,10 +1,12 @@
 """The tensor product of some bases, evaluated on blocks."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tablekit._core.blocks import Block, CodedBlock, DenseBlock
 from tablekit._core.checks import Array
+from tablekit._core.sources import Source
 from tablekit._core.threads import even_slices
 from tablekit._kernels import splines
 from tablekit.linalg._tensor import TensorLayout
@@ -44,6 +46,9 @@ class Space(NamedTuple):
             rows = [own.squared(basis.band) for own, basis in zip(rows, self.bases)]
         window, local = zip(*(own.window() for own in rows))
         return window, list(local[:: -1 if block.flipped else 1])
+
+    def values(self, coef: Array, block: Block) -> Array:
+        return Source.piece(partial(self.write, coef), block)
 
     def write(self, tensor: Array, block: Block, out: Array, squared: bool = False) -> None:
         """Evaluate coefficients or, if `squared`, variances from a folded covariance."""

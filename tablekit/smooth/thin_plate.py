@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tablekit._core import checks
+from tablekit._core.axes import Axes
 from tablekit._core.blocks import Block, CodedBlock
 from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Summary, text
@@ -75,7 +76,7 @@ def thin_plate(
     """
     checks.choice("method", method, ("reml", "gcv"))
     tol, max_iter = checks.stopping(tol, max_iter)
-    wanted = np.array([np.nan if lam is None else checks.number("lam", lam)])
+    wanted = inputs.read_lam(Axes.bare((1,)), lam)
     columns, threads = split_columns(x), count_workers(workers)
     table, scales = inputs.read_points(columns, y, [False] * len(columns.columns), weights, None)
     free = nullity(len(scales))

@@ -1,16 +1,15 @@
 """The bilinear model by alternation: solve one side given the other, and turn."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tablekit._core.blocks import Block
 from tablekit._core.checks import EPS, Array
 from tablekit._core.families import Bisquare, Family
-from tablekit._core.reweighting import Outcome, Proposal, reweight, robust_sigma
+from tablekit._core.reweighting import Proposal, pulled_in, robust_sigma
 from tablekit._kernels import coded
-from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.tables import sweeps
 from tablekit.tables.canonical import centred_factors
 from tablekit.tables.components import leading_components
@@ -25,7 +24,7 @@ class Alternation:
     """A bilinear fit as a problem for `reweight`.
 
     A point holds, for each axis, a matrix of its main effect (a first row) and its factors.
-    `ridge` of None is chosen from the data as the fit proceeds.
+    With `tuning`, the `ridge` follows `suitable_ridge` as the fit proceeds.
     """
 
     def __init__(
@@ -35,19 +34,18 @@ class Alternation:
         mains: Sequence[bool],
         rank: int,
         family: Family,
-        ridge: float | None,
-        holes: bool,
+        tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.data, self.design, self.mains, self.rank = data, design, mains, rank
         self.family, self.shape, self.present = family, data.source.shape, design.present
-        self.automatic, self.ridge = ridge is None and rank > 0, ridge or 0.0
+        self.ridge, self.tuning, self.tick, self.lethal_ridge = 0.0, False, tick, 0.0
         self.levels = [int(np.count_nonzero(there)) for there in self.present]
         free = [n - int(mains[1 - axis]) for axis, n in enumerate(self.levels)]
         self.n_main = self.levels[0] * self.levels[1] - free[0] * free[1]
         self.n_fitted = self.n_main + rank * (sum(free) - rank)
         self.pairs = [np.tril_indices(rank + main) for main in mains]
         self.overall, self.rounding, self.unexplained = 0.0, 0.0, np.inf
-        self.holes, self.diverged = holes, False
+        self.holes, self.diverged = True, False
 
     def sides(self, point: Array) -> list[Array]:
         cut = (1 + self.rank) * self.shape[0]
@@ -64,10 +62,7 @@ class Alternation:
         ]
         return np.concatenate([*rows[0], *rows[1]])
 
-    def run(self, tol: float, max_iter: int, tick: Callable[[], None]) -> Outcome:
-        return reweight(self, self.start(tick), tol, max_iter, tick)
-
-    def start(self, tick: Callable[[], None]) -> Array:
+    def start(self) -> Array:
         """Main effects, and the singular vectors of what they leave, on tamed data."""
         data, design = self.data, self.design
         if isinstance(self.family, Bisquare):
@@ -82,7 +77,7 @@ class Alternation:
         self.overall = terms.overall
         factors = [np.empty((0, n)) for n in self.shape]
         if self.rank:
-            factors = self._scaled_components(data, design, terms, tick)
+            factors = self._scaled_components(data, design, terms)
         self.unexplained = data.deviance(terms)
         sizes = [t @ e**2 for t, e in zip(design.totals, terms.effects) if e is not None]
         total = self.overall**2 * design.totals[0].sum() + sum(sizes) + self.unexplained
@@ -94,14 +89,12 @@ class Alternation:
         point = self._balanced(self.point(Terms(0.0, terms.effects, factors)))
         if isinstance(self.family, Bisquare):
             self.retune(point, 0)
-        if self.automatic:
-            self.ridge = self._ridge_for(point, self.unexplained, design.n_obs - self.n_main, None)
         return point
 
-    def _scaled_components(
-        self, data: Data, design: Design, terms: Terms, tick: Callable[[], None]
-    ) -> list[Array]:
-        factors = leading_components(data, terms, self.rank, 0.02, 12, tick)[0]
+    def _scaled_components(self, data: Data, design: Design, terms: Terms) -> list[Array]:
+        factors = leading_components(data, terms, self.rank, 0.02, 12, self.tick)[0]
+        # A ridge this large removes every component.
+        self.lethal_ridge = float(np.linalg.norm(factors[0][0]) * np.linalg.norm(factors[1][0]))
         # Weight times residual overstates levels that have much weight.
         factors = [
             factor / np.where(total > 0, total + 0.1 * total.mean(), np.inf)
@@ -116,16 +109,8 @@ class Alternation:
         """Pull each cell to within two robust standard deviations of the median polish."""
         source, workers = self.data.source, self.data.workers
         model = Evaluator.on(source, sweeps.run(source, False, 0.01, 10, workers, None).terms)
-        reach = 2 * robust_sigma(source, model.residuals, sum(self.levels) - 1, workers)
-
-        def clip(block: Block) -> Block:
-            residuals = model.residuals(block)
-            bound = reach if block.weights is None else reach / np.sqrt(block.weights.clip(1e-300))
-            np.clip(residuals, -bound, bound, out=residuals)
-            residuals += model.values(block)
-            return block._replace(values=residuals)
-
-        return clip
+        sigma = robust_sigma(source, model.values, sum(self.levels) - 1, workers)
+        return partial(pulled_in, model.values, 2 * sigma)
 
     def features(self, point: Array, axis: int) -> Array:
         """What the levels of `axis` are regressed on: a one for their effect, and the factors."""
@@ -163,16 +148,16 @@ class Alternation:
         point = point.copy()
         gain = self._half_step(point, 0, working)
         sums = self.side_sums(point, 1)
-        last_gain = self._half_step(point, 1, sums)
+        gain += self._half_step(point, 1, sums)
         point = self._balanced(point)
-        self.last = sums, max(sums.deviance - last_gain, 0.0)
+        self.last_deviance = sums.deviance
         # Least squares with holes can gain for ever by sending the holes to infinity.
         if not self.ridge and self.holes and type(self.family) is Family:
             totals = self.design.totals
             grams = [side[1:] * t @ side[1:].T for side, t in zip(self.sides(point), totals)]
             energy = np.vdot(*grams) / totals[0].sum()
             self.diverged = energy > 500 * (self.unexplained + self.rounding)
-        return Proposal(point, gain + last_gain, hopeless=self.diverged)
+        return Proposal(point, gain, hopeless=self.diverged)
 
     def penalty(self, point: Array) -> float:
         if not self.ridge:
@@ -183,15 +168,14 @@ class Alternation:
         changed = False
         if isinstance(self.family, Bisquare) and n_iter <= _SCALE_UPDATES:
             source = self.data.source
-            residuals = Evaluator.on(source, self.terms(point)).residuals
-            sigma = robust_sigma(source, residuals, self.n_fitted, self.data.workers)
+            fit = Evaluator.on(source, self.terms(point)).values
+            sigma = robust_sigma(source, fit, self.n_fitted, self.data.workers)
             changed = abs(sigma - self.family.sigma) > 0.01 * sigma or n_iter == 0
             self.family = Bisquare(sigma) if changed else self.family
-        if self.automatic and n_iter:
-            sums, deviance = self.last
-            ridge = self._ridge_for(point, deviance, self._freedom(point), sums)
+        if self.tuning and n_iter:
+            ridge = self.suitable_ridge(point, self.last_deviance)
             # It is tuned less and less finely, so that it cannot keep the fit from settling.
-            if abs(ridge - self.ridge) > 1e-3 * 1.2**n_iter * ridge:
+            if abs(ridge - self.ridge) > 1e-3 * 1.2 ** min(n_iter, 99) * self.ridge:
                 self.ridge, changed = ridge, True
         return changed
 
@@ -200,34 +184,31 @@ class Alternation:
         factor = self.sides(point)[int(self.shape[1] < self.shape[0])][1:]
         return np.linalg.eigvalsh(factor @ factor.T).clip(0)
 
-    def _freedom(self, point: Array) -> float:
-        """Residual degrees of freedom, with each component counted as far as it is not shrunk."""
-        kept = self.mean_weight * self._singular_values(point)
-        share = np.mean(kept / np.maximum(kept + self.ridge, 1e-300))
-        return float(self.design.n_obs - self.n_main - share * (self.n_fitted - self.n_main))
-
-    def _ridge_for(self, point: Array, deviance: float, freedom: float, sums: Sums | None) -> float:
-        """The shrinkage that suits each component, on average.
+    def suitable_ridge(self, point: Array, deviance: float) -> float:
+        """For components well above the noise: what undoes the noise's inflation of them.
 
         Noise of variance s2 inflates a singular value d by about ``s2 (rows + columns) / d``.
-        The cap is the largest singular value of the noise alone, which removes a component.
         """
-        spare = self.design.n_obs - self.n_fitted
-        variance = deviance / max(freedom, 1.0)
-        if spare < 3:
-            # With next to nothing to spare, a close fit says nothing of the noise.
-            cautious = self.unexplained / max(self.design.n_obs - self.n_main, 1)
-            variance = max(variance, cautious / 4 ** max(spare, 0))
-        variance = max(variance, self.rounding / self.design.n_obs, 1e-300)
-        cap = np.sqrt(variance * self.mean_weight) * sum(np.sqrt(self.levels))
-        d = self._singular_values(point)
-        if sums is not None and d.any():
-            # A component that lives in the holes must not earn itself less shrinkage.
-            own, (i, j) = self.sides(point)[1][1 - self.mains[1] :], self.pairs[1]
-            seen = np.sum(sums.weights[0] * own[i] * own[j], axis=1) * np.where(i == j, 1, 2)
-            d = d * min(1.0, seen[j >= self.mains[1]].sum() / (self.mean_weight * d @ d))
-        wanted = variance * sum(self.levels) / np.maximum(d, 1e-150)
-        return float(np.minimum(wanted, cap).mean())
+        variance = (deviance + self.rounding) / max(self.design.n_obs - self.n_fitted, 1)
+        return float(
+            np.mean(variance * sum(self.levels) / self._singular_values(point).clip(1e-150))
+        )
+
+    def is_clear(self, point: Array) -> bool:
+        """Whether there are data to spare, and even the weakest component needs little ridge."""
+        ridge = self.rank * self.suitable_ridge(
+            point, self.data.deviance(self.terms(point), self.family)
+        )
+        spare = self.design.n_obs > 3 * self.n_fitted
+        return spare and bool(ridge < 0.03 * self.mean_weight * self._singular_values(point)[0])
+
+    def revived(self, point: Array) -> Array:
+        """The point with no component near zero, from where alternation could not grow it."""
+        point = point.copy()
+        for side in self.sides(point) if self.rank else ():
+            turn, sizes, vectors = np.linalg.svd(side[1:], full_matrices=False)
+            side[1:] = turn * sizes.clip((0.05 * self.ridge / self.mean_weight) ** 0.5) @ vectors
+        return point
 
     def _balanced(self, point: Array) -> Array:
         """The same fit with centred factors of equal size, where the ridge is least.
@@ -246,59 +227,3 @@ class Alternation:
             u, _, v = np.linalg.svd(to_right)
             left, right = (u @ v).T @ to_left @ left, (u @ v).T @ to_right @ right
         return self.point(Terms(0.0, terms.effects, [left, right]))
-
-    def null_direction(self, point: Array) -> tuple[Terms, list[Array]] | None:
-        """A random change of the fit that moves no observed cell, if there may be one.
-
-        Also marks the levels whose own observations are too few for their parameters.
-        """
-        data, terms = self.data, self.terms(point)
-        features = [self.features(point, axis) for axis in (0, 1)]
-        starts = [1 - main for main in self.mains]
-
-        def as_terms(change: Array) -> Terms:
-            left, right = self.sides(change)
-            factors = (
-                np.vstack([left[1:], terms.factors[0]]),
-                np.vstack([terms.factors[1], right[1:]]),
-            )
-            return Terms(0.0, [left[0], right[0]], factors)
-
-        def by_side(function: Callable[[int, Array], Array], change: Array) -> Array:
-            out = np.zeros_like(change)
-            for axis, (side, given) in enumerate(zip(self.sides(out), self.sides(change))):
-                side[starts[axis] :] = function(axis, given[starts[axis] :])
-            return out
-
-        def apply(change: Array) -> Array:
-            moved = as_terms(change)
-            return by_side(
-                lambda axis, _: -data.sums(moved, [axis], features[axis], observed=False).pulls[0],
-                change,
-            )
-
-        grams = [
-            data.sums(terms, [axis], f[:1], f[i] * f[j]).weights[0]
-            for axis, (f, (i, j)) in enumerate(zip(features, self.pairs))
-        ]
-
-        def precondition(change: Array) -> Array:
-            return by_side(lambda a, g: coded.solve_levels(grams[a], np.zeros(len(g)), g), change)
-
-        change = by_side(lambda _, side: side, np.random.default_rng(0).normal(size=len(point)))
-        scale = np.sqrt(np.mean(terms.factors[0] ** 2) + np.mean(terms.factors[1] ** 2))
-        for side in self.sides(change):
-            side[1:] /= scale or 1
-        short = [
-            (side[s:] == 0).any(axis=0) for side, s in zip(self.sides(precondition(change)), starts)
-        ]
-        first = None
-        for n_iter, size in enumerate(
-            conjugate_gradients(apply, precondition, change, -apply(change))
-        ):
-            first = first or size
-            if size <= 1e-22 * first:
-                return as_terms(change), short
-            if n_iter > 2000:
-                break
-        return None

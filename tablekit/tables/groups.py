@@ -1,6 +1,7 @@
 """Median polish of many tables at once."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,7 +152,7 @@ def _batches(sizes_before: Array, size: float) -> list[slice]:
     """Runs of whole groups of about `size`, from the running total of their sizes."""
     cuts = np.searchsorted(sizes_before, np.arange(0, sizes_before[-1], max(size, 1)))
     cuts = np.unique(np.append(cuts, len(sizes_before) - 1)).tolist()
-    return [slice(a, b) for a, b in zip(cuts, cuts[1:])]
+    return [slice(a, b) for a, b in pairwise(cuts)]
 
 
 def _polish_rows(source: Any, codes: Array, settings: _Settings) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from tablekit._core import checks
 from tablekit._core.blocks import masked
 from tablekit._core.checks import Array
 from tablekit._core.families import Bisquare, Family
+from tablekit._core.reweighting import reweight
 from tablekit._core.table import Table, as_table
 from tablekit.tables.alternating import Alternation
 from tablekit.tables.canonical import MAINS, centred, centred_factors, singular_form
@@ -17,7 +18,9 @@ from tablekit.tables.components import leading_components
 from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.least_squares import Design, complete_effects
 from tablekit.tables.model import Model
+from tablekit.tables.rigidity import null_direction
 from tablekit.tables.terms import Data, Terms
+from tablekit.tables.validation import validate
 
 TOL = 1e-7
 MAX_ITER = 2000
@@ -81,15 +84,18 @@ def solve(
     design = Design.of(data)
     components = find_components(data.source, design.present, design.n_obs, data.workers)
     filled = least_filled(data, design)
-    ridge = 0.0 if options.ridge is None and filled == 1 else options.ridge
-    problem = Alternation(data, design, MAINS[main], rank, family, ridge, filled < 1)
+    problem = Alternation(data, design, MAINS[main], rank, family, tick)
+    problem.ridge, problem.holes = options.ridge or 0.0, filled < 1
     check_rank(rank, problem.levels, main)
     checks.require_memory(3 * (rank + 1) ** 2 * max(source.shape), f"rank={rank}", "lower it")
-    point, converged, n_iter = problem.run(options.tol, options.max_iter, tick)
+    point = problem.start()
+    if options.ridge is None and problem.holes and rank:
+        point = _with_chosen_ridge(problem, point)
+    point, converged, n_iter = reweight(problem, point, options.tol, options.max_iter, tick)
     ambiguity, counted = components.ambiguity(), design.present
     # Rows that each fill over half the table overlap enough to pin one another down.
     pinned = filled == 1 or filled > 0.5 + (rank + 1) / min(problem.levels)
-    if rank and not problem.ridge and not pinned and (null := problem.null_direction(point)):
+    if rank and not problem.ridge and not pinned and (null := null_direction(problem, point)):
         ambiguity = null[0]
         counted = [there & ~short for there, short in zip(design.present, null[1])]
         counted = counted if all(levels.any() for levels in counted) else design.present
@@ -113,6 +119,18 @@ def solve(
         else None,
     )
     return Solution(model, design.n_obs, components, converged, n_iter, problem.diverged)
+
+
+def _with_chosen_ridge(problem: Alternation, start: Array) -> Array:
+    """Set the ridge by formula where that is safe, else by validation; return where to start."""
+    if problem.is_clear(start):
+        problem.tuning = True
+        return start
+    problem.ridge, _, terms = validate(problem)
+    # The fold has its own constant, which one of the main effects takes up.
+    effects = list(terms.effects)
+    effects[problem.mains[1]] = effects[problem.mains[1]] + (terms.overall - problem.overall)
+    return problem.revived(problem.point(terms._replace(effects=effects)))
 
 
 def _by_svd(

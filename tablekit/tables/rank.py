@@ -7,23 +7,22 @@ from typing import Any
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.blocks import Block, masked
 from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Report
-from tablekit._core.families import Bisquare, Family
+from tablekit._core.families import Family
 from tablekit._core.refusals import refuse_if
-from tablekit._core.sources import Source
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit.tables import cells
+from tablekit.tables.alternating import Alternation
 from tablekit.tables.anova import gollob_df
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.components import leading_components
 from tablekit.tables.least_squares import Design, NormalEquations
-from tablekit.tables.low_rank import Options, largest_rank, solve, two_way
+from tablekit.tables.low_rank import Options, largest_rank, two_way
 from tablekit.tables.terms import Data, Terms
+from tablekit.tables.validation import clearly_better, validate
 
 _DRAWS = 10_000
-_FOLDS = 10
 _LISTED = 8  # components that a small table reports even past the first that fails
 _METHODS = ("auto", "bootstrap", "gollob", "cross_validation")
 
@@ -204,49 +203,15 @@ def _largest_shares(n: int, m: int, rng: np.random.Generator) -> Array:
 def _by_cross_validation(
     data: Data, design: Design, options: Options, last: int, rng: np.random.Generator
 ) -> RankSelection:
-    keys = [rng.integers(_FOLDS, size=n) for n in data.source.shape]
-    salts = [rng.integers(2**31, size=n) for n in data.source.shape]
-
-    def fold_of(block: Block) -> Array:
-        i, j = block.codes
-        return ((salts[0][i] * salts[1][j] >> 20) + keys[0][i] + keys[1][j]) % _FOLDS
-
-    # A large table holds out enough cells in fewer folds.
-    folds = range(min(_FOLDS, 1 + 200_000 // design.n_obs))
-    options = options._replace(tol=1e-3, max_iter=200)
-    errors: list[list[Array]] = []
-    means, rank = [], 0
+    losses: list[Array] = []
+    rank, seed = 0, int(rng.integers(2**62))
     for k in range(last + 1):
-        errors.append([_held_out(data, k, options, lambda b, f=f: fold_of(b) == f) for f in folds])
-        now = np.concatenate(errors[-1])
-        means.append(np.nanmean(now) if np.isfinite(now).any() else np.nan)
-        gains = np.concatenate(errors[rank]) - now
-        gains = gains[np.isfinite(gains)]
-        if len(gains) > 1 and gains.mean() > gains.std() / math.sqrt(len(gains)) + 1e-6 * means[0]:
+        losses.append(
+            validate(Alternation(data, design, MAINS[options.main], k, options.family), seed).losses
+        )
+        if clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[rank]):
             rank = k
         if k >= rank + 2:
             break
-    return RankSelection(
-        rank, "cross_validation", Report({"component": range(len(means)), "error": means})
-    )
-
-
-def _held_out(data: Data, rank: int, options: Options, hidden: Any) -> Array:
-    """The loss at each hidden cell, of a fit to the others."""
-    training = data.through(lambda block: masked(block, hidden(block)))
-    present = [
-        int(np.count_nonzero(t)) for t in training.sums(Terms.none(2), (0, 1), totals=True).weights
-    ]
-    if min(present) <= 2 or rank > largest_rank(present, options.main):
-        write: Any = lambda block, out: out.fill(np.nan)  # noqa: E731
-    else:
-        write = solve(training, rank, options).model.fitter(data.source.shape, data.source.long)
-
-    def losses(block: Block) -> Array:
-        with np.errstate(all="ignore"):
-            loss = options.family.unit_deviance(block.values, Source.piece(write, block))
-        loss *= 1.0 if block.weights is None else block.weights
-        loss = loss[hidden(block) & ~np.isnan(block.values)]
-        return np.sqrt(loss) if isinstance(options.family, Bisquare) else loss
-
-    return np.concatenate(list(data.source.map(losses, data.workers)))
+    columns = {"component": range(len(losses)), "error": [loss.mean() for loss in losses]}
+    return RankSelection(rank, "cross_validation", Report(columns))

@@ -1,13 +1,13 @@
 """The direct solver: a banded Cholesky factor, and the band of its inverse."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
+from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._banded import BandedCholesky
 from tablekit.smooth.equations import Undetermined
@@ -27,11 +27,11 @@ class BandedSolver(Solver):
         room = int(checks.memory_limit() / (64 * layout.size * (layout.bandwidth + 1)))
         return max(1, min(self.workers, room)) if layout.size * layout.bandwidth**2 > 5e6 else 1
 
-    @cached_property
+    @cached
     def gram(self) -> Array:
         return self.equations.tensor(self.penalty)
 
-    @cached_property
+    @cached
     def stiffness(self) -> Array:
         """For each axis, its penalty's largest entry over the data's typical one, per unit lam."""
         penalty = self.penalty
@@ -42,7 +42,7 @@ class BandedSolver(Solver):
         ]
         return np.array(peaks) / typical
 
-    @cached_property
+    @cached
     def roots(self) -> dict[int, Any]:
         order = np.argsort(self.penalty.layout.positions)
         return {axis: self.penalty.root(axis)[:, order] for axis in self.penalty.axes}
@@ -81,7 +81,7 @@ class BandedSolution(Solution):
         solved = self.factor.solve(layout.to_band_order(rhs.reshape(len(rhs), -1).T), half=half)
         return layout.from_band_order(solved).T.reshape(rhs.shape)
 
-    @cached_property
+    @cached
     def complexity(self) -> float:
         return self.factor.logdet - self.penalty_logdet()
 
@@ -91,7 +91,7 @@ class BandedSolution(Solution):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return self.solve(rng.standard_normal((count, *self.penalty.shape)), half=True)
 
-    @cached_property
+    @cached
     def traces(self) -> Array:
         traces, lam = np.zeros(len(self.lam)), self.lam
         if not self.active:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.smooth.compiled import Compiled
@@ -32,7 +32,7 @@ class Rung:
             None if basis.root is None else basis.abscissae(), basis.cyclic, basis.mass, basis.root
         )
 
-    @cached_property
+    @cached
     def coarser(self) -> "Rung | None":
         """Quadratic B-splines on every other place: for even knots, exactly the coarser cubics."""
         if self.places is None or self.root is None or self.size <= _SMALLEST:

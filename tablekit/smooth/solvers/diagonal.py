@@ -1,12 +1,12 @@
 """The solver for complete tables, which each axis's modes make diagonal."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
+from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.smooth.penalty import Spectrum
 from tablekit.smooth.solvers.protocol import Solution, Solver
@@ -15,7 +15,7 @@ from tablekit.smooth.solvers.protocol import Solution, Solver
 class DiagonalSolver(Solver):
     name = "diagonal"
 
-    @cached_property
+    @cached
     def rhs(self) -> Array:
         return self.penalty.forces_to_modes(self.equations.rhs)
 
@@ -32,19 +32,19 @@ class Diagonalised:
         self.amounts = rhs / self.diagonal
         self.explained = float(np.vdot(self.amounts, rhs))
 
-    @cached_property
+    @cached
     def complexity(self) -> float:
         return float(np.log(self.diagonal / self.spectrum.divisor).sum())
 
-    @cached_property
+    @cached
     def traces(self) -> Array:
         return self.spectrum.shares @ (self.weight / self.diagonal).ravel()
 
-    @cached_property
+    @cached
     def _energies(self) -> Array:
         return (self.amounts**2 * self.spectrum.total).ravel()
 
-    @cached_property
+    @cached
     def roughness(self) -> Array:
         return self.spectrum.shares @ self._energies
 

@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
-from tablekit._core.threads import ordered_map
+from tablekit._core.threads import cached, ordered_map
 from tablekit._kernels import stencil
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.smooth.equations import Undetermined
@@ -41,13 +40,13 @@ class IterativeSolver(Solver):
         if earlier is not None:
             self.guess = earlier.equations.origin + earlier.step - self.equations.origin
 
-    @cached_property
+    @cached
     def finest(self) -> Level:
         return Level(
             [Rung.of(basis) for basis in self.penalty.bases], self.equations.tensor(self.penalty)
         )
 
-    @cached_property
+    @cached
     def coverage(self) -> float:
         """The share of the coefficients that any data touch."""
         diagonal = self.finest.gram[tuple(slice(None, None, w) for w in self.penalty.layout.widths)]
@@ -115,7 +114,7 @@ class IterativeSolution(Solution):
 
         return np.concatenate(list(self._in_batches(len(rhs), work)))
 
-    @cached_property
+    @cached
     def step(self) -> Array:
         equations = self.equations
 
@@ -126,13 +125,13 @@ class IterativeSolution(Solution):
         step = self._solve_lanes(equations.rhs[None], goal, self.solver.guess, threading.Event())
         return np.ascontiguousarray(step[0])
 
-    @cached_property
+    @cached
     def explained(self) -> float:
         # In this form, an error in the solution counts only as its square.
         penalty = self.penalty.value(self.lam, self.step)
         return float(np.vdot(self.step, self.equations.rhs + self.total_force)) - penalty
 
-    @cached_property
+    @cached
     def complexity(self) -> float:
         """As if the data were spread evenly over the part that they cover; enough for a scan."""
         spectrum = self.spectrum
@@ -140,7 +139,7 @@ class IterativeSolution(Solution):
             np.log((self.density + spectrum.total) / spectrum.divisor).sum()
         )
 
-    @cached_property
+    @cached
     def traces(self) -> Array:
         """Exact for evenly spread data, plus random probes of how the real data differ."""
         penalty, spectrum = self.penalty, self.spectrum

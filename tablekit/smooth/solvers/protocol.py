@@ -1,12 +1,12 @@
 """What selection and fits know of a solver."""
 
 import copy
-from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.threads import cached
 from tablekit.smooth.equations import Equations
 from tablekit.smooth.penalty import Penalty, Spectrum
 
@@ -98,12 +98,12 @@ class Solution:
             vars(other).pop(name, None)
         return other
 
-    @cached_property
+    @cached
     def step(self) -> Array:
         """The solution, from the equations' origin."""
         return self.solve(self.equations.rhs[None])[0]
 
-    @cached_property
+    @cached
     def explained(self) -> float:
         return float(np.vdot(self.step, self.equations.rhs))
 
@@ -111,7 +111,7 @@ class Solution:
     def edf(self) -> float:
         return self.penalty.nullity(self.lam) + float(self.traces.sum())
 
-    @cached_property
+    @cached
     def spectrum(self) -> Spectrum:
         return self.penalty.spectrum(self.lam)
 
@@ -128,7 +128,7 @@ class Solution:
         ranks[self.active] = self.penalty.layout.size - self.penalty.nullity(self.lam)
         return ranks
 
-    @cached_property
+    @cached
     def total_force(self) -> Array:
         """The sum of the ``u_d``, from the equations, as that holds its digits at any `lam`."""
         return self.equations.rhs - self.equations.times(self.penalty, self.step)
@@ -137,11 +137,11 @@ class Solution:
     def total_roughness(self) -> float:
         return max(float(np.vdot(self.step, self.total_force)), 0.0)
 
-    @cached_property
+    @cached
     def _amounts(self) -> Array:
         return self.penalty.to_modes(self.step)
 
-    @cached_property
+    @cached
     def roughness(self) -> Array:
         if len(self.active) > 1:
             return self.spectrum.shares @ (self._amounts**2 * self.spectrum.total).ravel()

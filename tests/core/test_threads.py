@@ -1,0 +1,85 @@
+import multiprocessing
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_info
+
+import tablekit as tk
+from tablekit._core.threads import count_workers, ordered_map
+
+FITS = [tk.median_polish, tk.additive, tk.bilinear, tk.smooth_table]
+
+
+@pytest.fixture(scope="module")
+def x():
+    rng = np.random.default_rng(0)
+    x = rng.normal(np.outer(np.linspace(-1, 2, 700), np.linspace(0, 5, 600)))
+    return np.where(rng.random(x.shape) < 0.1, np.nan, x)
+
+
+@pytest.fixture(scope="module")
+def expected(x):
+    return [fitter(x).fitted() for fitter in FITS]
+
+
+def test_fits_from_many_threads_restore_blas(x, expected):
+    before = threadpool_info()
+    with ThreadPoolExecutor(8) as pool:
+        fits = list(pool.map(lambda fitter: fitter(x), 2 * FITS))
+    assert_array_equal([fit.fitted() for fit in fits], 2 * expected)
+    assert threadpool_info() == before
+    own = [thread for thread in threading.enumerate() if thread.name.startswith("tablekit")]
+    assert len(own) < max(2, multiprocessing.cpu_count())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_after_fork(x, expected):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        fits = [pool.apply_async(fitter, (x,)).get(60) for fitter in FITS]
+    assert_array_equal([fit.fitted() for fit in fits], expected)
+
+
+def test_joblib_workers_share_the_cores(x, expected):
+    with joblib.Parallel(2) as parallel:
+        fits = parallel(joblib.delayed(fitter)(x) for fitter in FITS)
+        (threads,) = parallel([joblib.delayed(count_workers)(None)])
+    assert_array_equal([fit.fitted() for fit in fits], expected)
+    assert threads <= max(1, joblib.cpu_count() // 2)
+
+
+def test_results_and_errors_come_in_order():
+    def work(i):
+        if i >= 40:
+            raise ValueError(i)
+        return i
+
+    seen = []
+    with pytest.raises(ValueError, match="40"):
+        seen.extend(ordered_map(work, range(100), 4))
+    assert seen == list(range(40))
+
+
+@pytest.mark.parametrize("fitter", FITS)
+def test_ctrl_c_leaves_the_library_usable(x, expected, fitter):
+    steps = []
+
+    def interrupt(step):
+        steps.append(step)
+        if step == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        fitter(x, progress=interrupt)
+    assert steps == [1, 2]
+    assert_array_equal(fitter(x).fitted(), expected[FITS.index(fitter)])
+
+
+def test_progress_bar(x, capsys):
+    tk.median_polish(x, progress=True)
+    assert "median polish: 4 steps" in capsys.readouterr().err

@@ -1,0 +1,87 @@
+import numpy as np
+import problems
+import pytest
+from numpy.testing import assert_allclose
+
+import tablekit as tk
+
+
+@pytest.mark.parametrize("ndim", [1, 2])
+@pytest.mark.parametrize("size", [3, 1e6])
+def test_outliers_spoil_neither_fit_nor_lam(rng, ndim, size):
+    errors = []
+    for _ in range(5):
+        x = rng.random((2000, ndim))
+        truth = np.sin(6 * x[:, 0]) * np.cos(4 * x[:, -1])
+        clean = rng.normal(truth, 0.3)
+        dirty = clean + (rng.random(2000) < 0.1) * size * rng.uniform(1, 3, 2000)
+        fits = tk.smooth_points(x, dirty, k=15, robust=True), tk.smooth_points(x, clean, k=15)
+        errors.append([np.mean((fit.fitted() - truth) ** 2) for fit in fits])
+        assert fits[0].edf == pytest.approx(fits[1].edf, rel=0.25)
+    robust, plain = np.sqrt(np.mean(errors, axis=0))
+    assert robust < 1.3 * plain
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_table_of_counts_meets_its_score_equations(order):
+    deaths, exposure = (np.asarray(a, order=order) for a in problems.mortality())
+    exposure[3:6, 4:9] = 0
+    fit = tk.smooth_table(deaths, k=7, family="poisson", exposure=exposure, tol=1e-6)
+    pull = fit.design().T @ np.nan_to_num(fit.residuals()).ravel()
+    assert_allclose(
+        pull, sum(lam * p @ fit.coef.ravel() for lam, p in zip(fit.lam, fit.penalties())), atol=1e-5
+    )
+    assert_allclose(fit.predict() * exposure, fit.fitted())
+    assert "dispersion" in fit.summary()
+
+
+def test_residual_kinds_and_intervals():
+    x, y, trials, _ = problems.responses("binomial")
+    fit = tk.smooth_points(x, y, k=6, family="binomial", weights=trials)
+    mean = fit.fitted()
+    assert_allclose(fit.residuals("working"), (y - mean) / (mean * (1 - mean)))
+    assert_allclose(
+        fit.residuals(kind="pearson"), (y - mean) * np.sqrt(trials / (mean * (1 - mean)))
+    )
+    saturated = y**y * (1 - y) ** (1 - y) / (mean**y * (1 - mean) ** (1 - y))
+    assert_allclose(fit.residuals("deviance") ** 2, 2 * trials * np.log(saturated), atol=1e-10)
+    far = [[1.5, -0.3]]
+    low, high = fit.interval(far, 0.9)
+    reach = 1.6448536 * fit.standard_error(far, link=True)
+    assert_allclose(np.log(low / (1 - low)), fit.predict(far, link=True) - reach)
+    assert 0 < low < high <= 1
+
+
+def test_theta_is_estimated_or_kept():
+    x, y, _, exposure = problems.responses("negative_binomial")
+    options = {"k": 8, "family": "negative_binomial", "exposure": exposure}
+    assert tk.smooth_points(x, y, **options).theta == pytest.approx(3, rel=0.2)
+    assert tk.smooth_points(x, y, theta=1.5, **options).theta == 1.5
+
+
+def test_a_region_of_zeros_ends_finite(rng):
+    x = rng.random((2000, 2))
+    fit = tk.smooth_points(x, rng.poisson(30 * (x[:, 0] - 0.5).clip(0)), k=12, family="poisson")
+    assert fit.converged and np.isfinite(fit.coef).all()
+    assert fit.predict([[0.2, 0.5]]) < 0.01
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_no_finite_fit_is_reported_honestly(rng, family):
+    x = rng.random(200)
+    with pytest.warns(tk.ConvergenceWarning, match="separated"):
+        fit = tk.smooth_points(x, (x > 0.5) * (family == "binomial"), k=8, family=family)
+    assert not fit.converged and np.isfinite(fit.fitted()).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "bad"), [("poisson", -1), ("binomial", 1.5), ("gamma", 0), ("poisson", np.inf)]
+)
+def test_impossible_responses_are_refused_by_position(family, bad):
+    table = np.full((5, 5), 0.5)
+    table[3, 1] = bad
+    with pytest.raises(ValueError, match="row 3, column 1"):
+        tk.smooth_table(table, family=family)
+    if family == "poisson":
+        with pytest.raises(ValueError, match="row 3, column 1"):
+            tk.bilinear(table, family=family)

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tablekit as tk
+
+
+def image(rng, *shape):
+    axes = np.ix_(*(np.linspace(0, 1, n) for n in shape))
+    truth = np.sin(6 * axes[0]) * np.cos(4 * axes[-1]) + np.sin(20 * axes[0] * axes[1])
+    truth = np.broadcast_to(truth, shape)
+    return truth, rng.normal(truth, 0.3)
+
+
+BASES = {
+    "cubic": tk.Cubic(60),
+    "cyclic": [tk.Cyclic(45, period=(0, 120)), tk.Cyclic(52, period=(0, 100))],
+    "whittaker": tk.Whittaker(),
+    "factor": [tk.Cubic(30), tk.Factor()],
+}
+
+
+@pytest.mark.parametrize("bases", BASES.values(), ids=BASES)
+@pytest.mark.parametrize("lam", [[0.5, 2.0], [1e7, 0.1]])
+def test_the_three_solvers_agree(rng, bases, lam):
+    y, at = image(rng, 120, 100)[1], [[3, 4], [60, 99]]
+    exact, *others = (
+        tk.smooth_table(y, bases=bases, lam=lam, solver=s)
+        for s in ("diagonal", "banded", "iterative")
+    )
+    for fit, tolerance in zip(others, (1e-6, 2e-3)):
+        assert_allclose(fit.fitted(), exact.fitted(), atol=tolerance)
+        assert_allclose(fit.standard_error(at), exact.standard_error(at), rtol=tolerance)
+        assert fit.edf == pytest.approx(exact.edf, rel=tolerance)
+        assert fit.converged and fit.approximate == (fit.solver == "iterative")
+
+
+def test_iterative_p_splines(rng):
+    y, bases = image(rng, 120, 100)[1], [tk.PSpline(81, order=3), tk.PSpline(80, degree=2, order=1)]
+    y[40:90, 20:70] = np.nan
+    fits = [tk.smooth_table(y, bases=bases, lam=3.0, solver=s) for s in ("banded", "iterative")]
+    assert_allclose(fits[0].fitted(), fits[1].fitted(), atol=2e-3)
+
+
+@pytest.mark.parametrize("gap", ["disc", "triangle"])
+def test_iterative_reaches_into_gaps(rng, gap):
+    truth, y = image(rng, 500, 400)
+    i, j = np.ix_(np.linspace(0, 1, 500), np.linspace(0, 1, 400))
+    disc = ((i - 0.6) ** 2 + (j - 0.4) ** 2 < 0.05) | (rng.random(y.shape) < 0.3)
+    y[disc if gap == "disc" else i > j] = np.nan
+    banded, iterative = (
+        tk.smooth_table(y, k=90, solver=s).fitted() for s in ("banded", "iterative")
+    )
+    for where in (np.isnan(y), ~np.isnan(y)):
+        assert np.linalg.norm((iterative - banded)[where]) < 0.05 * np.linalg.norm(
+            (banded - truth)[where]
+        )
+
+
+@pytest.mark.parametrize(("ndim", "k"), [(3, 11), (4, 6)])
+def test_iterative_serves_points_and_counts_in_more_dimensions(rng, ndim, k):
+    x = rng.random((6000, ndim))
+    y = rng.poisson(np.exp(2 + np.sin(4 * x).prod(axis=1)))
+    banded, iterative = (
+        tk.smooth_points(x, y, k=k, family="poisson", solver=s) for s in ("banded", "iterative")
+    )
+    assert iterative.converged
+    assert np.std((iterative.fitted() - banded.fitted()) / banded.standard_error()) < 0.1
+
+
+def test_sampled_standard_errors(rng):
+    y = image(rng, 100, 90)[1]
+    y[30:60, 20:50] = np.nan
+    errors = [
+        tk.smooth_table(y, k=30, lam=5.0, solver=s).standard_error()
+        for s in ("iterative", "banded")
+    ]
+    assert np.abs(np.log(errors[0] / errors[1])).mean() < 0.06
+
+
+def test_the_choice_follows_cost(rng):
+    y = image(rng, 40, 40, 40)[1]
+    assert tk.smooth_table(y, k=24, lam=1.0).solver == "diagonal"
+    y[0, 0, 0] = np.nan
+    assert [tk.smooth_table(y, k=k, lam=1.0).solver for k in (8, 24)] == ["banded", "iterative"]
+    with pytest.raises(ValueError, match="complete"):
+        tk.smooth_table(y, k=8, solver="diagonal")

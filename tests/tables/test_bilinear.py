@@ -1,0 +1,209 @@
+import naive
+import numpy as np
+import problems
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import tablekit as tk
+
+MAINS = ["both", "rows", "columns", "none"]
+
+
+def planted(rng, n, m, rank=2):
+    mains = rng.normal(size=(n, 1)) + rng.normal(size=m)
+    return mains + rng.normal(size=(n, rank)) @ rng.normal(size=(rank, m))
+
+
+def test_known_values():
+    fit = tk.bilinear(tk.datasets.city_temperatures())
+    assert fit.d == pytest.approx([28.8231], abs=1e-4)
+    assert (fit.v.argmin(), fit.v.argmax()) == (0, 6)
+    phones = tk.bilinear(np.log(tk.datasets.phones()))
+    assert phones.d == pytest.approx([0.42], abs=1e-4)
+    assert phones.labels[0][phones.u.argmax()] == "Asia"
+    assert tk.bilinear(tk.datasets.bilinear_example(), 2).d == pytest.approx(
+        [3.13, 0.06], abs=0.005
+    )
+
+
+@pytest.mark.parametrize("main", MAINS)
+@pytest.mark.parametrize(
+    ("shape", "rank"), [((8, 6), 0), ((8, 6), 5), ((400, 150), 3), ((7, 9000), 2)]
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_complete_table_equals_the_svd(rng, main, shape, rank, weighted):
+    x = rng.normal(planted(rng, *shape, 3), 0.3)
+    fit = tk.bilinear(
+        x, rank, main=main, weights=np.full(shape, 2.0) if weighted else None, tol=1e-9
+    )
+    fitted, d = naive.bilinear(x, rank, main)
+    assert_allclose(fit.d, d, rtol=1e-7)
+    assert_allclose(fit.fitted(), fitted, atol=1e-5)
+    assert_allclose([fit.u.T @ fit.u, fit.v.T @ fit.v], [np.eye(rank)] * 2, atol=1e-10)
+    if main in ("both", "columns"):
+        assert_allclose(fit.u.sum(axis=0), 0, atol=1e-10)
+    direction = (
+        fit.u.sum(axis=0) if main == "rows" else (np.arange(shape[1]) - (shape[1] - 1) / 2) @ fit.v
+    )
+    assert (direction > 0).all()
+
+
+def test_components_of_very_different_sizes_and_none_at_all(rng):
+    u, v = (np.linalg.qr(rng.normal(size=(n, 3)))[0] for n in (400, 300))
+    assert_allclose(
+        tk.bilinear(u * [1e6, 1, 1e-4] @ v.T, 3, main="none").d, [1e6, 1, 1e-4], rtol=1e-5
+    )
+    flat = tk.bilinear(np.add.outer(np.arange(400.0), np.arange(300.0)), 2)
+    assert flat.converged and flat.d.max() < 1e-9
+    assert_allclose(flat.u.T @ flat.u, np.eye(2), atol=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_worse_than_gnm(from_r, seed):
+    x, weights = problems.holed_table(seed)
+    fit = tk.bilinear(x, 1 + seed % 2, weights=weights, ridge=0)
+    assert np.nansum(weights * fit.residuals() ** 2) <= from_r[f"gnm {seed}"][0] * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("main", MAINS)
+def test_ridge_fit_is_a_fixed_point_of_soft_thresholding(rng, main):
+    x = rng.normal(planted(rng, 20, 15))
+    x[rng.random(x.shape) < 0.2] = np.nan
+    fit = tk.bilinear(x, 2, main=main, ridge=1.5, tol=1e-10)
+    filled = np.where(np.isnan(x), fit.fitted(), x)
+    assert_allclose(fit.d, naive.bilinear(filled, 2, main)[1] - 1.5, rtol=1e-6)
+    assert_allclose(tk.bilinear(filled, 2, main=main, ridge=1.5).fitted(), fit.fitted(), atol=1e-6)
+
+
+def test_default_ridge_does_not_run_away():
+    x = [[1, 2, 3], [2, 3, 1], [3, 1, np.nan]]
+    assert 0 < tk.bilinear(x).predict(2, 2) < 4
+    with pytest.warns(tk.ConvergenceWarning, match="diverges"):
+        assert not tk.bilinear(x, ridge=0).converged
+
+
+def test_example_with_holes_stays_on_the_scale_of_the_data(rng):
+    x = tk.datasets.bilinear_example().values
+    errors = []
+    for _ in range(200):
+        holed = x.copy()
+        holed.flat[rng.choice(30, 3, replace=False)] = np.nan
+        errors.append(np.abs(tk.bilinear(holed, 2).fitted() - x).max())
+    assert max(errors) < np.ptp(x) and np.median(errors) < 0.2
+
+
+def test_sparse_noise_predicts_no_worse_than_additive(rng):
+    cells = rng.choice(400 * 300, 9000, replace=False)
+    i, j = np.divmod(cells, 300)
+    y = rng.normal(rng.normal(size=400)[i] + rng.normal(size=300)[j])
+    table = tk.Table.from_sparse(sparse.coo_array((y[:8000], (i[:8000], j[:8000]))))
+    errors = [
+        np.mean((f(table).predict(i[8000:], j[8000:]) - y[8000:]) ** 2)
+        for f in (tk.bilinear, tk.additive)
+    ]
+    assert errors[0] <= 1.002 * errors[1]
+
+
+def test_a_row_with_one_observation(rng):
+    x = rng.normal(planted(rng, 12, 8, 1), 0.1)
+    x[3, 1:] = np.nan
+    shrunk = tk.bilinear(x)
+    assert_allclose(shrunk.u[3], 0, atol=1e-6)
+    exact = tk.bilinear(x, ridge=0)
+    assert (np.isnan(exact.fitted()) == np.isnan(x)).all()
+    assert exact.fitted()[3, 0] == pytest.approx(x[3, 0])
+    assert np.isnan(exact.row[3]) and np.isnan(exact.u[3]).all()
+    assert_allclose(exact.d, tk.bilinear(np.delete(x, 3, 0)).d)
+
+
+def test_blocks_that_share_one_row_leave_their_product_open(rng):
+    x = rng.normal(planted(rng, 11, 10, 1), 0.1)
+    x[:5, 5:] = x[6:, :5] = np.nan
+    assert (np.isnan(tk.bilinear(x, ridge=0).fitted()) == np.isnan(x)).all()
+
+
+def test_robust_fit_shows_the_outlier():
+    clean = np.log(tk.datasets.phones().values)
+    x = clean.copy()
+    x[5, 0] = np.log(89)
+    fit = tk.bilinear(x, robust=True)
+    assert fit.residuals()[5, 0] < -2 and fit.d[0] < 0.6
+    assert np.median(np.abs(fit.fitted() - tk.bilinear(clean).fitted())) < 0.01
+    assert np.isnan(fit.anova().pvalue).all()
+
+
+@pytest.mark.parametrize("shape", [(60, 40), (300, 200)])
+def test_robust_fit_is_nearly_as_good_as_clean_data(rng, shape):
+    truth = planted(rng, *shape)
+    clean = rng.normal(truth, 0.5)
+    dirty = clean + (rng.random(shape) < 0.1) * rng.uniform(10, 50, shape) * rng.choice(
+        [-1, 1, 1], shape
+    )
+    errors = [
+        np.std(f.fitted() - truth)
+        for f in (tk.bilinear(dirty, 2, robust=True), tk.bilinear(clean, 2))
+    ]
+    assert errors[0] < 1.3 * errors[1]
+
+
+@pytest.mark.parametrize("main", ["rows", "both"])
+def test_poisson_equals_gnm(from_r, main):
+    deaths, exposure = problems.mortality()
+    assert (deaths == 0).any()
+    fit = tk.bilinear(deaths, main=main, family="poisson", exposure=exposure)
+    assert_allclose(
+        np.log(fit.fitted() / exposure).ravel("F"), from_r[f"gnm poisson {main}"], atol=1e-4
+    )
+    null = exposure * deaths.sum() / exposure.sum()
+    assert fit.anova().deviance.sum() == pytest.approx(
+        2 * np.sum(deaths * np.log(deaths.clip(1e-9) / null))
+    )
+
+
+def test_lee_carter_signs():
+    deaths, exposure = problems.mortality()
+    loadings, index = tk.bilinear(deaths, main="rows", family="poisson", exposure=exposure).scores(
+        "sum"
+    )
+    assert (loadings > 0).all() and loadings.sum() == pytest.approx(1)
+    assert index[0] > 0 > index[-1] and index.sum() == pytest.approx(0, abs=1e-8)
+
+
+def test_a_poisson_row_of_zeros_harms_nothing():
+    deaths, exposure = problems.mortality()
+    options = {"main": "rows", "family": "poisson"}
+    without = tk.bilinear(deaths[1:], exposure=exposure[1:], **options)
+    deaths[0] = 0
+    fit = tk.bilinear(deaths, exposure=exposure, **options)
+    assert fit.converged and (fit.fitted()[0] == 0).all()
+    assert_allclose(fit.row[1:], without.row, atol=1e-6)
+    assert_allclose(fit.v, without.v, atol=1e-6)
+
+
+@pytest.mark.parametrize("scaling", ["symmetric", "rows", "columns"])
+def test_scores_multiply_to_the_interaction(rng, scaling):
+    fit = tk.bilinear(rng.normal(size=(7, 6)), 2)
+    rows, columns = fit.scores(scaling)
+    assert_allclose(rows @ columns.T, fit.u * fit.d @ fit.v.T)
+
+
+def test_anova_of_a_replicated_trial(rng):
+    y = rng.normal(planted(rng, 6, 5)[:, :, None], 0.5, (6, 5, 3))
+    i, j, _ = np.indices(y.shape).reshape(3, -1)
+    anova = tk.bilinear(
+        tk.Table.from_long({"g": i, "e": j, "y": y.ravel()}, axes=["g", "e"], value="y"), 2
+    ).anova()
+    assert anova.term.tolist() == ["g", "e", "component 1", "component 2", "residual", "error"]
+    assert anova.df.tolist() == [5, 4, 8, 6, 6, 60]
+    assert_allclose(anova.ss[2:4], 3 * naive.bilinear(y.mean(axis=2), 2)[1] ** 2)
+    assert_allclose([anova.ss.sum(), anova.ss[-1]], [y.var() * 90, y.var(axis=2).sum() * 3])
+
+
+@pytest.mark.parametrize(
+    ("shape", "rank", "message"),
+    [((5, 4), 4, "at most 3"), ((2, 9), 1, "more than two"), ((3, 3, 3), 1, "two axes")],
+)
+def test_impossible_ranks(rng, shape, rank, message):
+    with pytest.raises(ValueError, match=message):
+        tk.bilinear(rng.normal(size=shape), rank)

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tablekit as tk
+
+
+def noisy(rng, n, m, rank):
+    return rng.normal(2 * rng.normal(size=(n, rank)) @ rng.normal(size=(rank, m)))
+
+
+@pytest.mark.parametrize("method", ["auto", "cross_validation"])
+@pytest.mark.parametrize(("shape", "rank"), [((25, 15), 0), ((25, 15), 2), ((400, 300), 5)])
+def test_finds_the_planted_rank(rng, method, shape, rank):
+    assert tk.select_rank(noisy(rng, *shape, rank), method=method).rank == rank
+
+
+def test_holes_call_for_cross_validation(rng):
+    x = np.where(rng.random((40, 30)) < 0.2, np.nan, noisy(rng, 40, 30, 2))
+    assert tk.select_rank(x).method == "cross_validation"
+    assert len(tk.bilinear(x, "auto").d) == 2
+    with pytest.raises(ValueError, match="complete table"):
+        tk.select_rank(x, method="bootstrap")
+
+
+def test_published_maize_p_values(rng):
+    """Forkman and Piepho (2014): 9 genotypes, 20 environments. The test needs only the sizes."""
+    d = [5922.59, 3070.19, 2552.58, 2320.23, 1758.36, 1313.37, 792.362, 757.12]
+    u, v = (np.linalg.qr(np.c_[np.ones(n), rng.normal(size=(n, 8))])[0][:, 1:] for n in (9, 20))
+    selection = tk.select_rank(u * d @ v.T)
+    assert_allclose(selection.pvalue[:5], [0, 0.156, 0.272, 0.046, 0.111], atol=0.012)
+    assert selection.rank == 1
+
+
+def test_bootstrap_equals_direct_simulation(rng):
+    x = rng.normal(size=(90, 70))
+    selection = tk.select_rank(x, main="none", max_rank=1)
+    squares = np.linalg.svd(rng.normal(size=(1500, 90, 70)), compute_uv=False) ** 2
+    direct = np.mean(squares[:, 0] / squares.sum(axis=1) >= selection.evidence.statistic[0])
+    assert selection.pvalue[0] == pytest.approx(direct, abs=0.04)
+
+
+def test_gollob_agrees_with_the_anova(rng):
+    x = noisy(rng, 10, 8, 1)
+    assert_allclose(
+        tk.select_rank(x, method="gollob").pvalue[1], tk.bilinear(x, 2).anova().pvalue[3]
+    )
