@@ -81,6 +81,16 @@ cdef inline void scatter(const double* amounts, Py_ssize_t n, const int32_t* own
             out[own[i] * width + f] += amounts[i] * features[other[i] * width + f]
 
 
+def exchange(const int32_t[::1] own, const int32_t[::1] other, const double[::1] effect,
+             const double[::1] weights, double[::1] out):
+    """``out[own] -= weights * effect[other]``: what `project` comes to in a step of a two-way fit."""
+    cdef Py_ssize_t i
+    cdef bint weighted = weights is not None
+    with nogil:
+        for i in range(own.shape[0]):
+            out[own[i]] -= weights[i] * effect[other[i]] if weighted else effect[other[i]]
+
+
 def project(const double[::1] values, const double[::1] weights, codes, effects, factors,
             targets, bint data):
     """As `dense.project`, for long data. Returns the sum of ``w * r * r``, and the count.

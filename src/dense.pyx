@@ -120,14 +120,6 @@ cdef inline void weigh(const real* x, const double* weights, Model model, Py_ssi
     """Weight times residual, and weight, of n cells; both are zero where a cell is missing."""
     cdef Py_ssize_t j = 0
     cdef Sums sums = total[0]
-    cdef Model additive = model
-    additive.rank = 0
-    # The plain case gets a loop without branches: it is every pass of a complete table's SVD.
-    if data and not model.rank and not weights and not precisions:
-        while j + 4 <= n:
-            prefetch(x + j + TILE)
-            weigh_four(x + j, NULL, additive, i, start + j, 4, True, pulls + j, NULL, &sums)
-            j += 4
     while j + 4 <= n:
         prefetch(x + j + TILE)
         weigh_four(x + j, weights + j if weights else NULL, model, i, start + j, 4, data,
@@ -192,6 +184,40 @@ cdef inline void sum_down_columns(const double* tile, Py_ssize_t height, Py_ssiz
             v_store(out + j, total)
 
 
+cdef inline void project_four_rows(const real* x, Py_ssize_t stride, Py_ssize_t n, Model model,
+                                   Side side, Py_ssize_t i, bint by_row, Sums* total) noexcept nogil:
+    """Main effects and one or two features, without a tile: this keeps pace with memory."""
+    cdef Py_ssize_t j, k, second = side.count - 1
+    cdef const double* other = side.features + second * side.feature_stride
+    cdef double* other_out = side.out + second * side.out_stride
+    cdef vec firsts[4]
+    cdef vec seconds[4]
+    cdef vec a, b, col, value, present, part, squares = total.squares, count = total.count
+    for k in range(4):
+        firsts[k] = v_set(0 if by_row else side.features[i + k])
+        seconds[k] = v_set(0 if by_row else other[i + k])
+    for j in range(0, n, 4):
+        a = v_load64((side.features if by_row else side.out) + j)
+        b, col = v_load64((other if by_row else other_out) + j), v_load64(model.col + j)
+        part = v_set(0)
+        for k in range(4):
+            value = v_load(x + k * stride + j)
+            present = v_present(value)
+            value = v_keep(present, v_sub(value, v_add(col, v_set(model.row[i + k]))))
+            part, count = v_fma(value, value, part), v_tally(count, present)
+            if by_row:
+                firsts[k], seconds[k] = v_fma(value, a, firsts[k]), v_fma(value, b, seconds[k])
+            else:
+                a, b = v_fma(value, firsts[k], a), v_fma(value, seconds[k], b)
+        squares = v_add(squares, part)
+        if not by_row:
+            v_store(side.out + j, a)
+            v_store(other_out + j, b)
+    for k in range(4 if by_row else 0):
+        side.out[i + k], other_out[i + k] = v_sum(firsts[k]), v_sum(seconds[k])
+    total.squares, total.count = squares, count
+
+
 cdef Side side_of(const double[:, :] features, double[:, ::1] out):
     cdef Side side = Side(NULL, NULL, features.shape[0], features.strides[0] // 8, out.shape[1])
     if side.count:
@@ -208,7 +234,8 @@ def project(const real[:, :] x, const double[:, :] weights, terms, bint by_row, 
     """
     cdef Model model = model_of(terms[0], terms[1], terms[2], terms[3])
     cdef Py_ssize_t n = x.shape[0], m = x.shape[1], own = n if by_row else m
-    cdef Py_ssize_t i, k, part, tile, start, width, height
+    cdef Py_ssize_t i, k, part, tile, start, width, height, done
+    cdef Py_ssize_t stride = x.strides[0] // <Py_ssize_t>sizeof(real)
     cdef double tiles[2][4 * TILE]
     cdef Side sides[2]
     cdef Sums sums
@@ -217,12 +244,18 @@ def project(const real[:, :] x, const double[:, :] weights, terms, bint by_row, 
     cdef const double* weight = NULL
     first, second = np.zeros((len(features), own + 3)), np.zeros((len(squares), own + 3))
     sides[0], sides[1] = side_of(features, first), side_of(squares, second)
+    cdef bint plain = data and not (weighted or model.rank or sides[1].count) and 0 < len(first) < 3
     with nogil:
         memset(tiles, 0, sizeof(tiles))
         for i in range(0, n, 4):
             height = min(4, n - i)
-            for tile in range((m + TILE - 1) // TILE):
-                start = tile * TILE
+            done = m - m % 4 if plain and height == 4 else 0
+            if done and by_row:
+                project_four_rows(&x[i, 0], stride, done, model, sides[0], i, True, &sums)
+            elif done:
+                project_four_rows(&x[i, 0], stride, done, model, sides[0], i, False, &sums)
+            for tile in range((m - done + TILE - 1) // TILE):
+                start = done + tile * TILE
                 width = min(TILE, m - start)
                 for k in range(height):
                     if weighted:

@@ -6,10 +6,13 @@ k1, k2, ... and band widths w1, w2, ... it has shape (k1 w1, k2 w2, ...). On eac
 """
 
 from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport log
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from blas cimport gemm
+
+import math
 
 import numpy as np
 
@@ -130,6 +133,47 @@ def solve(vectors, values, const double[::1] lam, double weight, rhs):
     if status:
         raise MemoryError("no room for a Kronecker product")
     return out
+
+
+def spectrum(values, const double[::1] lam, double weight=0):
+    """``weight + sum of lam * values`` for every mode, and the sum of the positive ones' logs."""
+    cdef double[::1] total = np.empty(math.prod(map(len, values)))
+    cdef const double[::1] own
+    cdef Py_ssize_t axis, i, j, size = 1
+    cdef double base, product = 1, logs = 0
+    total[0] = weight
+    for axis in range(lam.shape[0]):
+        own = values[axis]
+        for i in range(size - 1, -1, -1):
+            base = total[i]
+            for j in range(own.shape[0]):
+                total[i * own.shape[0] + j] = base + lam[axis] * own[j]
+        size *= own.shape[0]
+    # One logarithm serves a run of factors, for as long as their product stays in range.
+    for i in range(size):
+        if 1e-100 < total[i] < 1e100:
+            product *= total[i]
+        elif total[i] > 0:
+            logs += log(total[i])
+        if not 1e-200 < product < 1e200:
+            logs, product = logs + log(product), 1
+    return total.base.reshape([len(one) for one in values]), logs + log(product)
+
+
+def shares(values, const double[::1] lam, const double[::1] total):
+    """Each axis's part of a `spectrum` over the whole, as axes x modes; zero where that is zero."""
+    cdef double[:, ::1] out = np.empty((lam.shape[0], total.shape[0]))
+    cdef const double[::1] own
+    cdef Py_ssize_t axis, i, j, place, run = total.shape[0]
+    for axis in range(lam.shape[0]):
+        own, place = values[axis], 0
+        run //= own.shape[0]
+        while place < total.shape[0]:
+            for j in range(own.shape[0]):
+                for i in range(place, place + run):
+                    out[axis, i] = lam[axis] * own[j] / total[i] if total[i] else 0
+                place += run
+    return out.base
 
 
 cdef double walk_product(const Factors* bands, Py_ssize_t axis, double scale, double* tensor,

@@ -15,6 +15,28 @@ cdef enum:
     MAX_AXES = 32
 
 
+def pieces(const double[::1] knots, Py_ssize_t degree):
+    """The B-splines on each span of ``knots[degree:-degree]``, as `rows` takes their powers."""
+    cdef Py_ssize_t count = knots.shape[0] - 2 * degree - 1, span, d, j, k
+    cdef double[:, :, ::1] powers = np.zeros((count, degree + 1, degree + 1))
+    cdef double start, length, low, reach, handed
+    for span in range(count):
+        start, length = knots[span + degree], knots[span + degree + 1] - knots[span + degree]
+        powers[span, degree, 0] = 1
+        # Cox and de Boor: each function hands the share (x - low) / reach of itself to the next.
+        for d in range(1, degree + 1):
+            for j in range(d - 1, -1, -1):
+                low = knots[span + degree + 1 - d + j]
+                reach = knots[span + degree + 1 + j] - low
+                for k in range(degree + 1):
+                    handed = powers[span, k, j] * (start - low) / reach
+                    if k < degree:
+                        handed += powers[span, k + 1, j] * length / reach
+                    powers[span, k, j] -= handed
+                    powers[span, k, j + 1] += handed
+    return powers.base
+
+
 def rows(const double[:] x, const double[::1] edges, const double[:, ::1] frames,
          const Py_ssize_t[::1] firsts, const double[:, :, ::1] powers, double period, double fill):
     """Rows of piecewise polynomials; `fill` where x is NaN.

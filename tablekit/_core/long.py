@@ -21,6 +21,8 @@ class Coded(NamedTuple):
 
 
 def is_frame(data: Any) -> bool:
+    if isinstance(data, np.ndarray):
+        return False
     return isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data)
 
 

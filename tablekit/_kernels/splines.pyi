@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 
+def pieces(knots: _Array, degree: int) -> _Array: ...
 def rows(
     x: _Array,
     edges: _Array,

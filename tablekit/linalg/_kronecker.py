@@ -78,9 +78,12 @@ def modes_of(root: Array, mass: Array, nullity: int | None = None) -> Modes:
     from scipy.linalg import lapack
 
     size = len(mass)
-    lower = np.linalg.cholesky(mass)
+    lower, failed = lapack.dpotrf(mass, lower=1)
+    if failed:
+        raise np.linalg.LinAlgError("a mass matrix is not positive definite")
     whitening = lapack.dtrtri(lower, lower=1)[0]
-    scaled = np.vstack([root @ whitening.T, np.zeros((max(size - len(root), 0), size))])
+    scaled = np.zeros((max(size, len(root)), size))
+    np.matmul(root, whitening.T, out=scaled[: len(root)])
     _, singular, turn = np.linalg.svd(
         np.linalg.qr(scaled, "r") if len(scaled) > size > 50 else scaled, False
     )

@@ -68,6 +68,11 @@ class Compiled:
         mass = np.eye(self.size) if self.dense_mass is None else self.dense_mass
         return modes_of(root, mass, self.nullity)
 
+    @property
+    def crowding(self) -> float:
+        """How many times closer typical knots are than even ones."""
+        return max(self.length / (self.size * self.spacing), 1.0)
+
     def abscissae(self) -> Array:
         """Where each coefficient stands, in the sense in which the penalty finds a line smooth."""
         if self.null is not None and self.null.shape[1] > 1:
@@ -79,8 +84,7 @@ class Compiled:
         unit = math.log(self.length / self.volume)
         softest = 2 * self.order * math.log((self.order + 1) * math.pi / 2 / self.length)
         # Where knots are close, so are the data.
-        crowding = math.log(self.length / (self.size * self.spacing))
-        stiffest = 2 * self.order * math.log(2.5 / self.spacing) - max(crowding, 0)
+        stiffest = 2 * self.order * math.log(2.5 / self.spacing) - math.log(self.crowding)
         return unit + softest, unit + max(stiffest, softest)
 
     def rows(self, x: Array, derivative: int = 0, fill: float = 0.0) -> Rows:

@@ -130,7 +130,7 @@ class Smoother:
             self.criterion,
             lam,
             log_range,
-            max(tol, solver.noise),
+            tol,
             self.tick,
             solver.exact,
             solver.scan_workers,

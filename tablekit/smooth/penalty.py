@@ -1,8 +1,7 @@
 """The penalties of a tensor product: their bands, their spectrum and their null space."""
 
 import math
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._tensor import band_to_dense, band_to_sparse, interleaved, sparse_kron
 from tablekit.smooth.compiled import Compiled
-from tablekit.smooth.rows import expand
+from tablekit.smooth.rows import contract, expand
 from tablekit.smooth.space import layout_of
 
 _LARGEST_MODES = 8000  # a dense decomposition of a longer axis takes many minutes
@@ -26,23 +25,36 @@ class Penalty:
         self.axes = [axis for axis, basis in enumerate(bases) if basis.root is not None]
         self.volume = math.prod(basis.volume for basis in bases)
 
-    def bands(self, axis: int) -> list[Array]:
-        """The factors of one axis's penalty."""
-        return [b.roughness if other == axis else b.mass for other, b in enumerate(self.bases)]
+    @cached
+    def bands(self) -> list[list[Array]]:
+        """For each axis, the factors of its penalty."""
+        axes = range(len(self.bases))
+        return [
+            [b.roughness if a == axis else b.mass for a, b in zip(axes, self.bases)]
+            for axis in axes
+        ]
 
     def add_to(self, tensor: Array, lam: Array) -> Array:
         for axis in self.axes:
-            kronecker.add_product(tensor.ravel(), self.bands(axis), lam[axis])
+            kronecker.add_product(tensor.ravel(), self.bands[axis], lam[axis])
         return tensor
 
-    def value(self, lam: Array, coef: Array) -> float:
-        """The whole penalty, from its roots, which keeps its digits at any `lam`."""
-        total = 0.0
+    def _bent(self, lam: Array, coef: Array) -> Iterator[tuple[list[Any], Array, Array]]:
+        """Through the roots, which keep their digits at any lam: E c and lam M E c for each axis."""
         for axis in self.axes:
-            rough = expand(coef, [b.root if a == axis else None for a, b in enumerate(self.bases)])
+            roots = [b.root if a == axis else None for a, b in enumerate(self.bases)]
             masses = [None if a == axis else b.dense_mass for a, b in enumerate(self.bases)]
-            total += lam[axis] * np.vdot(rough, kronecker.apply(masses, rough))
-        return float(total)
+            bend = expand(coef, roots)
+            yield roots, bend, lam[axis] * kronecker.apply(masses, bend)
+
+    def value(self, lam: Array, coef: Array) -> float:
+        return float(sum(np.vdot(bend, moment) for _, bend, moment in self._bent(lam, coef)))
+
+    def force(self, lam: Array, coef: Array) -> Array:
+        """The whole penalty times the coefficients."""
+        return np.asarray(
+            sum(contract(moment, roots) for roots, _, moment in self._bent(lam, coef))
+        )
 
     def mass_tensor(self, scale: float) -> Array:
         tensor = np.zeros(self.layout.shape)
@@ -50,7 +62,7 @@ class Penalty:
         return tensor
 
     def sparse(self, axis: int) -> Any:
-        return sparse_kron([band_to_sparse(band) for band in self.bands(axis)])
+        return sparse_kron([band_to_sparse(band) for band in self.bands[axis]])
 
     def root(self, axis: int) -> Any:
         """A sparse square root of one axis's penalty, whose rows lie within the band."""
@@ -62,13 +74,16 @@ class Penalty:
 
     def nullity(self, lam: Array) -> int:
         """How many directions are not penalised; NaN in `lam` counts as positive."""
-        return math.prod(b.size if own == 0 else b.nullity for b, own in zip(self.bases, lam))
+        return math.prod(b.size if own == 0 else b.nullity for b, own in zip(self.bases, lam.tolist()))
 
     def log_range(self, weight: float) -> tuple[Array, Array]:
         """For each axis, log lam that hardly smooths and that leaves little, given total weight."""
         density = math.log(weight / self.volume)
-        extremes = np.array([basis.extremes() for basis in self.bases])
-        return density - extremes[:, 1] - 1, density - extremes[:, 0] + 2
+        return density - self._extremes[1] - 1, density - self._extremes[0] + 2
+
+    @cached
+    def _extremes(self) -> Array:
+        return np.array([basis.extremes() for basis in self.bases]).T
 
     def capped(self, lam: Array, weight: float) -> Array:
         """Beyond this cap the fit is its limit to rounding."""
@@ -89,8 +104,8 @@ class Penalty:
 
     @cached
     def values(self) -> list[Array]:
-        """Each axis's roughness by mode, shaped to broadcast."""
-        return list(np.ix_(*(modes.values for modes in self.modes)))
+        """Each axis's roughness by mode."""
+        return [modes.values for modes in self.modes]
 
     def to_modes(self, coef: Array) -> Array:
         return kronecker.apply([modes.inverse for modes in self.modes], coef)
@@ -105,28 +120,24 @@ class Penalty:
         return kronecker.apply([modes.inverse for modes in self.modes], amounts, True)
 
     def spectrum(self, lam: Array) -> "Spectrum":
-        return Spectrum([own * values for own, values in zip(lam, self.values)])
+        return Spectrum(self.values, lam)
 
 
 class Spectrum:
     """The penalty at some `lam`, mode by mode."""
 
-    def __init__(self, parts: list[Array]) -> None:
-        self.parts = parts
-        self.total = reduce(np.add, parts)
-
-    @cached
-    def divisor(self) -> Array:
-        """The total, with ones in the null space."""
-        return np.where(self.total > 0, self.total, 1)
+    def __init__(self, values: Sequence[Array], lam: Array) -> None:
+        self.values, self.lam = values, lam
+        self.total, self.logdet = kronecker.spectrum(values, lam)
 
     @cached
     def shares(self) -> Array:
-        """Each axis's share of each mode, as axes x modes."""
-        return np.array([(part / self.divisor).ravel() for part in self.parts])
+        """Each axis's share of each mode, as axes x modes; zero in the null space."""
+        return kronecker.shares(self.values, self.lam, self.total.ravel())
 
-    def logdet(self) -> float:
-        return float(np.log(self.divisor).sum())
+    def relative_logdet(self, weight: float) -> float:
+        """The log determinant of ``weight + penalty``, less the penalty's own."""
+        return kronecker.spectrum(self.values, self.lam, weight)[1] - self.logdet
 
 
 def _mass_root(basis: Compiled) -> Any:

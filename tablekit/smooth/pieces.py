@@ -1,5 +1,6 @@
 """Spline bases as piecewise polynomials. End conditions and wrapping are data, not code."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,13 @@ from tablekit._core.checks import Array
 from tablekit._kernels import splines
 from tablekit.smooth.rows import Rows
 
-_GAUSS = {n: np.polynomial.legendre.leggauss(n) for n in (2, 4)}
+
+@cache
+def _gauss(n_nodes: int, derivative: int) -> Array:
+    """A derivative of each cubic power at Gauss's nodes on (0, 1), times the weights' roots."""
+    nodes, weights = np.polynomial.legendre.leggauss(n_nodes)
+    powers = [np.polyval(np.polyder(power, derivative), (nodes + 1) / 2) for power in np.eye(4)]
+    return np.transpose(powers) * np.sqrt(weights / 2)[:, None]
 
 
 class Pieces(NamedTuple):
@@ -33,40 +40,12 @@ class Pieces(NamedTuple):
     def quadrature(self, n_nodes: int, derivative: int = 0) -> Rows:
         """Rows whose Gram matrix is the integral of the products, between the end knots."""
         inner = slice(None) if self.period else slice(1, -1)
-        nodes, weights = _GAUSS[n_nodes]
-        scale, powers = self.frames[inner, 1, None, None], self.powers[inner]
         # Nodes are placed within each piece, since knots far from zero would round them.
-        exponents = np.arange(powers.shape[1] - 1, -1, -1.0)
-        monomials = np.ones((n_nodes, 1)) * np.sqrt(weights / 2)[:, None]
-        for _ in range(derivative):
-            monomials, exponents = monomials * exponents, (exponents - 1).clip(0)
-        values = (
-            monomials
-            * ((nodes[:, None] + 1) / 2) ** exponents
-            @ powers
-            * scale ** (derivative - 0.5)
-        )
+        values = _gauss(n_nodes, derivative) @ self.powers[inner]
+        values *= self.frames[inner, 1, None, None] ** (derivative - 0.5)
         return Rows(
             self.firsts[inner].repeat(n_nodes), values.reshape(-1, values.shape[2]), self.size
         )
-
-
-def _b_splines(knots: Array, degree: int) -> Array:
-    """The B-splines on each span between ``knots[degree:-degree]``, by Cox and de Boor's rule."""
-    spans = np.arange(degree, len(knots) - degree - 1)[:, None]
-    start, length = knots[spans], knots[spans + 1] - knots[spans]
-    powers = np.zeros((len(spans), degree + 1, degree + 1))
-    powers[:, -1, 0] = 1
-    for d in range(1, degree + 1):
-        low = knots[spans + np.arange(1 - d, 1)]
-        reach = knots[spans + np.arange(1, d + 1)] - low
-        # Each function hands the share (x - low) / reach of itself to the next.
-        old = powers[:, :, :d]
-        handed = old * ((start - low) / reach)[:, None]
-        handed[:, :-1] += old[:, 1:] * (length / reach)[:, None]
-        powers[:, :, :d] -= handed
-        powers[:, :, 1 : d + 1] += handed
-    return powers
 
 
 def _frames(breaks: Array) -> Array:
@@ -89,8 +68,8 @@ def _with_straight_ends(breaks: Array, firsts: Array, powers: Array, size: int) 
 def natural_cubic(knots: Array) -> tuple[Pieces, Array]:
     """B-splines with the end conditions folded into the edge functions, and the coefficients of x."""
     size = len(knots)
-    padded = knots[np.arange(-3, size + 3).clip(0, size - 1)]
-    powers = _b_splines(padded, 3)
+    padded = knots.take(np.arange(-3, size + 3), mode="clip")
+    powers = splines.pieces(padded, 3)
     shifted = padded - knots[0]
     line = (shifted[1:-3] + shifted[2:-2] + shifted[3:-1]) / 3
     # No curvature at an end means that its coefficient continues the line of the next two.
@@ -100,7 +79,8 @@ def natural_cubic(knots: Array) -> tuple[Pieces, Array]:
         powers[span, :, far] -= beyond * powers[span, :, end]
         powers[span, :, end] = 0
     width = min(4, size)
-    firsts = np.arange(-1, size - 2).clip(0, size - width)
+    firsts = np.arange(-1, size - 2)
+    firsts[0], firsts[-1] = 0, size - width
     powers[0] = powers[0][:, [1, 2, 3, 0]]
     if size > 3:
         powers[-1] = powers[-1][:, [3, 0, 1, 2]]
@@ -111,7 +91,7 @@ def periodic_cubic(breaks: Array) -> Pieces:
     """Cubic B-splines that wrap; the last break is the first, one period on."""
     size, period = len(breaks) - 1, breaks[-1] - breaks[0]
     turns, places = np.divmod(np.arange(-3, size + 4), size)
-    powers = _b_splines(breaks[places] - breaks[0] + turns * period, 3)
+    powers = splines.pieces(breaks[places] - breaks[0] + turns * period, 3)
     return Pieces(
         breaks[1:-1].copy(), _frames(breaks), np.arange(size), powers, size, float(period)
     )
@@ -119,7 +99,7 @@ def periodic_cubic(breaks: Array) -> Pieces:
 
 def even_b_splines(size: int, degree: int, low: float, high: float) -> Pieces:
     spans = size - degree
-    powers = _b_splines(np.arange(2.0 * degree + 2), degree).repeat(spans, axis=0)
+    powers = splines.pieces(np.arange(2.0 * degree + 2), degree).repeat(spans, axis=0)
     return _with_straight_ends(np.linspace(low, high, spans + 1), np.arange(spans), powers, size)
 
 

@@ -49,25 +49,26 @@ class RadialBasis(NamedTuple):
                     column *= 0
         return columns.T
 
-    def times(self, x: Array, weights: Array, orders: Sequence[int] = ()) -> Array:
-        """The raw functions, or a derivative of them, at points, times a vector or matrix."""
-        x = np.ascontiguousarray((x - self.centre) / self.span)
-        raw = (
+    def scaled(self, x: Array) -> Array:
+        return np.ascontiguousarray((x - self.centre) / self.span)
+
+    def raw(self, x: Array, orders: Sequence[int] = ()) -> tuple[Array, Array]:
+        """The radial functions and the polynomials at points, or a derivative in scaled units."""
+        x = self.scaled(x)
+        own = (
             self._derivative(x, orders)
             if any(orders)
             else radial.evaluate(x, self.knots, self.power)
         )
-        count = self.knots.shape[1]
-        return (
-            raw @ weights[:count] + self.polynomials(x, orders) @ weights[count:]
-        ) / self.span ** sum(orders)
+        return own, self.polynomials(x, orders)
 
-    def transposed_times(self, x: Array, amounts: Array) -> Array:
-        """The sum over points of each raw function times an amount."""
-        x = np.ascontiguousarray((x - self.centre) / self.span)
-        return np.append(
-            amounts @ radial.evaluate(x, self.knots, self.power), amounts @ self.polynomials(x)
-        )
+    @staticmethod
+    def mixed(own: Array, polynomials: Array, weights: Array) -> Array:
+        return np.asarray(own @ weights[: own.shape[1]] + polynomials @ weights[own.shape[1] :])
+
+    def times(self, x: Array, weights: Array, orders: Sequence[int] = ()) -> Array:
+        """The raw functions, or a derivative of them, at points, times a vector or matrix."""
+        return self.mixed(*self.raw(x, orders), weights) / self.span ** sum(orders)
 
     def _derivative(self, x: Array, orders: Sequence[int]) -> Array:
         """By the chain rule through s = r * r, of which the function is s**p (a log s + b)."""

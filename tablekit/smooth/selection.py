@@ -32,6 +32,10 @@ class Criterion:
         """The penalised sum of squares, kept above the noise of its own subtraction."""
         return max(self.squares - at.explained, 0.0) + 1e-13 * self.squares + self.rounding + 1e-300
 
+    def noise(self, at: Factored) -> float:
+        """How much of the value may be rounding."""
+        return 1e-3 + 1e-14 * self.squares / self.scale(at) + 20 * at.noise
+
     def scale(self, at: Factored) -> float:
         return 1.0 if self.known_scale else self.deviance(at) / max(self.n_obs - self.nullity, 1)
 
@@ -65,7 +69,7 @@ class Criterion:
         """The average of the observed and the expected information."""
         information = at.information
         if not self.known_scale:
-            information = information - np.outer(at.roughness, at.roughness) / self.deviance(at)
+            information = information - at.roughness[:, None] * (at.roughness / self.deviance(at))
         return information / self.scale(at)
 
 
@@ -145,7 +149,7 @@ class Search:
         rho = np.log(found.lam[self.free])
         below = max(0, math.floor((rho[axis] - self.light[axis]) / _SCAN_STEP + 0.5))
         above = max(0, math.floor((self.heavy[axis] - rho[axis]) / _SCAN_STEP + 0.5))
-        line = np.tile(rho, (below + above + 1, 1))
+        line = rho[None].repeat(below + above + 1, axis=0)
         line[:, axis] += _SCAN_STEP * np.arange(-below, above + 1)
         return self._valleys(line, {below: found})
 
@@ -182,33 +186,26 @@ class Search:
         for n_iter in range(max_iter + 1):
             gradient = criterion.gradient(at)[free]
             self.tick()
-            held = np.where(gradient > 0, rho <= self.low, rho >= self.high)
-            # Roughly, a step that would move the fit by `tol` standard errors.
-            goal = self.tol * np.sqrt(np.maximum(at.traces[free], 1))
-            if (held | (np.abs(gradient) <= goal)).all():
-                return Selected(at, True, n_iter)
-            if n_iter == max_iter:
-                break
-            hessian = criterion.hessian(at)[free][:, free]
-            step = _step(hessian, gradient, held | (np.abs(gradient) <= 0.01 * goal), last)
+            tol = max(self.tol, at.noise)
+            # Roughly, how many times `tol` standard errors a step would move the fit.
+            excess = np.abs(gradient) / (tol * np.sqrt(np.maximum(at.traces[free], 1)))
+            excess[np.where(gradient > 0, rho <= self.low, rho >= self.high)] = 0
+            if (worst := max(excess.tolist())) <= 1 or n_iter == max_iter:
+                return Selected(at, worst <= 1, n_iter)
+            step = _step(criterion.hessian(at)[free[:, None], free], gradient, excess, last)
+            allowed = criterion.value(at) + criterion.noise(at)
             for _ in range(6):
-                moved = (rho + step).clip(self.low, self.high)
+                moved = np.minimum(np.maximum(rho + step, self.low), self.high)
                 trial = self.attempt(moved)
-                noise = (
-                    1e-3
-                    + 1e-3 * criterion.n_obs * 1e-11 * criterion.squares / criterion.deviance(at)
-                )
-                if trial and (
-                    not self.exact or criterion.value(trial) <= criterion.value(at) + noise
-                ):
+                if trial and (not self.exact or criterion.value(trial) <= allowed):
                     break
                 step /= 3
             else:
                 # Where no step shows a gain, the gradient is what remains of rounding.
-                return Selected(at, bool((np.abs(gradient) <= 100 * goal).all()), n_iter)
+                return Selected(at, worst <= 100, n_iter)
             last, rho, at = (moved - rho, gradient), moved, trial
             if max_iter == 1:
-                break
+                break  # the caller will come back with new weights, and take the gradient then
         return Selected(at, False, max_iter)
 
     def _simplex(self, rho: Array, max_iter: int) -> Selected:
@@ -230,23 +227,27 @@ class Search:
         return Selected(self.at(found), bool(result.success), int(result.nit))
 
 
-def _step(hessian: Array, gradient: Array, held: Array, last: tuple[Array, Array] | None) -> Array:
+def _step(
+    hessian: Array, gradient: Array, excess: Array, last: tuple[Array, Array] | None
+) -> Array:
     """Newton's step, with the curvature that the last step met put in by the BFGS formula."""
-    if last is not None:
+    from scipy.linalg.lapack import dposv
+
+    if last is not None and max(map(abs, last[0].tolist())) < 1.5:
         moved, change = last[0], gradient - last[1]
         expected = hessian @ moved
-        if np.abs(moved).max() < 1.5 and moved @ change > 0 and moved @ expected > 0:
+        if (met := moved @ change) > 0 and (foreseen := moved @ expected) > 0:
             hessian = (
                 hessian
-                + np.outer(change, change / (moved @ change))
-                - np.outer(expected, expected / (moved @ expected))
+                + change[:, None] * (change / met)
+                - expected[:, None] * (expected / foreseen)
             )
-    step, moving = np.zeros(len(gradient)), np.flatnonzero(~held)
-    hessian, gradient = hessian[moving][:, moving], gradient[moving]
-    # Where the criterion flattens, this floor makes one axis's step long but spares the others.
-    floor = np.abs(gradient) / _LONGEST_STEP
-    hessian.flat[:: len(moving) + 1] = np.maximum(hessian.diagonal(), floor)
-    scale = 1 / np.sqrt(hessian.diagonal())
-    values, vectors = np.linalg.eigh(hessian * scale * scale[:, None])
-    step[moving] = -scale * (vectors @ (scale * gradient @ vectors / np.maximum(values, 0.05)))
-    return step / max(1, np.abs(step).max() / (1.5 * _LONGEST_STEP))
+    # Towards a straight line the gradient falls by e for each unit, and the curvature far faster.
+    reach = np.minimum(1 + np.log1p(excess), _LONGEST_STEP)
+    diagonal = np.where(
+        excess > 0.01, np.maximum(hessian.diagonal(), np.abs(gradient) / reach), 1e200
+    )
+    hessian.flat[:: len(gradient) + 1] = diagonal
+    _, step, failed = dposv(hessian, -gradient)
+    step = -gradient / diagonal if failed else step
+    return np.asarray(step / max(1, max(map(abs, step.tolist())) / _LONGEST_STEP))

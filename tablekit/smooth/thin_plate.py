@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Summary, text
 from tablekit._core.fit import bound_to
 from tablekit._core.sources import Source
-from tablekit._core.table import Table
 from tablekit._core.threads import Progress, count_workers, even_slices, reporting, serial_blas
 from tablekit.linalg._kronecker import modes_of
 from tablekit.smooth import inputs
@@ -92,18 +91,9 @@ def thin_plate(
         size = k or min(most, free + 200)
         while True:
             basis, root = truncated_basis(_knots(points, size), size)
-            basis, roughness = _in_modes(basis, root, table._source, threads)
-            fit = _fit(
-                table,
-                basis,
-                roughness,
-                wanted,
-                method,
-                (tol, max_iter, tick),
-                threads,
-                _scales=scales,
-                **bound_to(table, workers),
-            )
+            equations = _equations(basis, table._source, threads, True)
+            model = *_in_modes(basis, root, equations.gram), wanted, method, (tol, max_iter, tick)
+            fit = _fit(equations, *model, _scales=scales, **bound_to(table, workers))
             if size == most or fit.edf < HUNGRY * size:
                 break
             size = min(2 * size, most)
@@ -111,7 +101,7 @@ def thin_plate(
         k is None
         and size < len(points)
         and fit.edf > STARVED * size
-        and fit.scale > 1e-6 * np.var(fit.coef)
+        and fit.scale > 1e-6 * equations.squares / n_obs
     ):
         warn_of_cap(size, "the thin plate")
     if not fit.converged:
@@ -142,7 +132,10 @@ def _knots(points: Array, k: int) -> Array:
 
 
 def _sums(
-    source: Source, workers: int, function: Callable[[Array, Array, Array], Sequence[Any]]
+    source: Source,
+    workers: int,
+    function: Callable[[Array, Array, Array], Sequence[Any]],
+    run_length: int,
 ) -> list[Any]:
     """Totals of ``function(x, y, root of weight)`` over runs of points."""
 
@@ -152,7 +145,10 @@ def _sums(
             _points(block),
             np.ones(len(block.values)) if block.weights is None else block.weights**0.5,
         )
-        runs = (function(x[run], block.values[run], root[run]) for run in even_slices(len(x), _RUN))
+        runs = (
+            function(x[run], block.values[run], root[run])
+            for run in even_slices(len(x), run_length)
+        )
         return _added(runs)
 
     return _added(source.map(one, workers, cells=_BLOCK))
@@ -165,62 +161,73 @@ def _added(parts: Any) -> list[Any]:
     return totals
 
 
-def _in_modes(
-    basis: RadialBasis, root: Array, source: Source, workers: int
-) -> tuple[RadialBasis, Array]:
-    """The same span, in functions that the data make orthonormal and the penalty diagonal."""
+class _Equations(NamedTuple):
+    """For the data less their best polynomial, whose coefficients are `trend`."""
 
-    def gram(x: Array, _: Array, weight: Array) -> list[Array]:
-        design = basis.times(x, basis.mixing) * weight[:, None]
-        return [design.T @ design]
+    gram: Any  # of the mixed functions; None if it was not asked for
+    rhs: Array  # of the raw functions
+    squares: float
+    trend: Array
+    total: float  # the squares of the data themselves
+    n_obs: int
 
-    matrix, free = _sums(source, workers, gram)[0], root.shape[1] - root.shape[0]
-    scale = 1 / np.sqrt(matrix.diagonal().clip(1e-300))
-    matrix = matrix * scale * scale[:, None]
-    if np.linalg.eigvalsh(matrix[-free:, -free:])[0] < 1e-12:
+
+def _equations(basis: RadialBasis, source: Source, workers: int, with_gram: bool) -> _Equations:
+    def of_trend(x: Array, y: Array, weight: Array) -> Sequence[Any]:
+        design, y = basis.polynomials(basis.scaled(x)) * weight[:, None], y * weight
+        return design.T @ design, y @ design, y @ y, len(y)
+
+    def of_all(x: Array, y: Array, weight: Array) -> Sequence[Any]:
+        radial, polynomials = basis.raw(x)
+        left = (y - polynomials @ trend) * weight
+        rhs = np.append(left * weight @ radial, left * weight @ polynomials)
+        if not with_gram:
+            return 0, rhs, left @ left
+        design = basis.mixed(radial, polynomials, basis.mixing) * weight[:, None]
+        return design.T @ design, rhs, left @ left
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        gram, rhs, total, n_obs = _sums(source, workers, of_trend, _BLOCK)
+    if not math.isfinite(total):
+        source.refuse_infinite(workers, "y")
+    scale = 1 / np.sqrt(gram.diagonal().clip(1e-300))
+    if np.linalg.eigvalsh(gram * scale * scale[:, None])[0] < 1e-12:
         raise Undetermined(
             "the points lie on a line or a plane, and do not span x's axes; drop an axis"
         )
+    trend = np.linalg.solve(gram, rhs)
+    return _Equations(*_sums(source, workers, of_all, _RUN), trend, total, n_obs)  # type: ignore[call-arg]
+
+
+def _in_modes(basis: RadialBasis, root: Array, gram: Array) -> tuple[RadialBasis, Array]:
+    """The same span, in functions that the data make orthonormal and the penalty diagonal."""
+    scale = 1 / np.sqrt(gram.diagonal())
+    gram = gram * scale * scale[:, None]
     # Knots that nearly coincide leave directions that only the penalty holds.
-    matrix[np.diag_indices(len(root))] += 1e-13
-    modes = modes_of(root * scale, matrix, free)
+    gram[np.diag_indices(len(root))] += 1e-13
+    modes = modes_of(root * scale, gram, root.shape[1] - len(root))
     return basis._replace(mixing=basis.mixing * scale @ modes.vectors), modes.values
 
 
 def _fit(
-    table: Table,
+    equations: _Equations,
     basis: RadialBasis,
     roughness: Array,
     lam: Array,
     method: str,
     control: Any,
-    workers: int,
     **rest: Any,
 ) -> "ThinPlateFit":
-    source, count, free = table._source, basis.knots.shape[1], nullity(len(basis.centre))
-    trend = basis.mixing[count:, -free:]
-
-    def trend_at(x: Array) -> Array:
-        return basis.polynomials((x - basis.centre) / basis.span) @ trend
-
-    def along_trend(x: Array, y: Array, weight: Array) -> Sequence[Any]:
-        return (y * weight**2) @ trend_at(x), (y * weight) @ (y * weight), len(y)
-
-    def along_all(x: Array, y: Array, weight: Array) -> Sequence[Any]:
-        left = (y - trend_at(x) @ pilot) * weight
-        return basis.transposed_times(x, left * weight), left @ left
-
-    with np.errstate(invalid="ignore", over="ignore"):
-        pilot, total, n_obs = _sums(source, workers, along_trend)
-    if not math.isfinite(total):
-        source.refuse_infinite(workers, "y")
-    raw, squares = _sums(source, workers, along_all)
-    rhs, (tol, max_iter, tick) = raw @ basis.mixing, control
+    _, raw, squares, trend, total, n_obs = equations
+    rhs, free, (tol, max_iter, tick) = raw @ basis.mixing, len(trend), control
+    pilot = np.linalg.solve(basis.mixing[-free:, -free:], trend)
     criterion = Criterion(method, float(squares), n_obs, free, (256 * EPS) ** 2 * total)
     log_range = -np.log(roughness[[0]]) - 1, -np.log(roughness[[-free - 1]]) + 2
 
     def factor(lam: Array) -> Diagonalised:
-        return Diagonalised(1.0, Spectrum([np.minimum(lam[0] * roughness, 1e300)]), rhs, lam)
+        return Diagonalised(
+            1.0, Spectrum([roughness], lam.clip(max=math.exp(log_range[1][0] + 40))), rhs, lam
+        )
 
     at, converged, n_iter = Search(factor, criterion, lam, log_range, tol, tick).run(max_iter)
     edf = float(np.sum(1 / at.diagonal))
@@ -316,14 +323,9 @@ class ThinPlateFit(Surface):
         for table in tables:
             with table._naming_cells(), serial_blas:
                 model = self._basis, self._roughness, self._lam, "reml", (TOL, 1, lambda: None)
+                equations = _equations(self._basis, table._source, self._threads, False)
                 fits.append(
-                    _fit(
-                        table,
-                        *model,
-                        self._threads,
-                        _scales=self._scales,
-                        **bound_to(table, self._workers),
-                    )
+                    _fit(equations, *model, _scales=self._scales, **bound_to(table, self._workers))
                 )
             self._require_same_gaps(fits[-1].n_obs)
         return fits if several else fits[0]

@@ -1,15 +1,17 @@
 """Least squares for the effects of a table: by margins if it is complete, else iteratively."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.blocks import DenseBlock
+from tablekit._core.blocks import CodedBlock, DenseBlock
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources import BLOCK, Source
-from tablekit._kernels import dense
+from tablekit._kernels import coded, dense
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.tables import schur
 from tablekit.tables.terms import Data, Terms, collapse
@@ -107,7 +109,23 @@ class NormalEquations:
         sums = self.data.sums(terms, self.others, observed=observed)
         return np.concatenate([pulls[0] for pulls in sums.pulls]), sums.deviance
 
+    def _exchange(self, axis: int, effect: Array) -> Array:
+        source = self.data.source
+
+        def sums(block: CodedBlock) -> Array:
+            out = np.zeros(source.shape[axis])
+            coded.exchange(block.codes[axis], block.codes[1 - axis], effect, block.weights, out)
+            return out
+
+        return reduce(iadd, source.map(sums, self.data.workers, cells=max(BLOCK, 6 * source.shape[axis])))
+
     def apply(self, rest: Array) -> Array:
+        source = self.data.source
+        # Two axes of long data with nothing missing need only the codes, at half the cost.
+        if source.long and source.ndim == 2 and self.design.n_obs == source.size:
+            (axis,) = self.others
+            largest = self._exchange(self.largest, rest) * self.inverses[self.largest]
+            return np.asarray(self.design.totals[axis] * rest - self._exchange(axis, largest))
         return -self.imbalance(self.completed(rest, False), False)[0]
 
     def precondition(self, residual: Array) -> Array:

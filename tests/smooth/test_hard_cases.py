@@ -101,8 +101,8 @@ def test_the_better_of_two_minima(amplitude):
 
 def test_a_fine_wave_along_one_axis(rng):
     x = rng.random((4000, 2))
-    truth = np.sin(3 * x[:, 1]) + 0.15 * np.sin(50 * np.pi * x[:, 0])
-    assert np.std(tk.smooth_points(x, rng.normal(truth, 0.3), k=[120, 10]).fitted() - truth) < 0.08
+    truth = np.sin(3 * x[:, 1]) + 0.25 * np.sin(50 * np.pi * x[:, 0])
+    assert np.std(tk.smooth_points(x, rng.normal(truth, 0.3), k=[120, 10]).fitted() - truth) < 0.1
 
 
 def test_k_grows_and_says_when_it_cannot(rng):

@@ -26,6 +26,8 @@ class DiagonalSolver(Solver):
 class Diagonalised:
     """A `Factored` for ``weight + penalty`` on the diagonal; thin plate splines use it too."""
 
+    noise = 1e-9
+
     def __init__(self, weight: float, spectrum: Spectrum, rhs: Array, lam: Array) -> None:
         self.weight, self.spectrum, self.lam = weight, spectrum, lam
         self.diagonal = weight + spectrum.total
@@ -34,7 +36,7 @@ class Diagonalised:
 
     @cached
     def complexity(self) -> float:
-        return float(np.log(self.diagonal / self.spectrum.divisor).sum())
+        return self.spectrum.relative_logdet(self.weight)
 
     @cached
     def traces(self) -> Array:

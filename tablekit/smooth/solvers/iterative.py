@@ -28,7 +28,6 @@ _ROOT_DEGREE = 100
 class IterativeSolver(Solver):
     name = "iterative"
     exact = False
-    noise = 0.03
     guess: Array | None = None  # the solution under the last weights, from which solves start
 
     @property
@@ -57,6 +56,7 @@ class IterativeSolver(Solver):
 
 
 class IterativeSolution(Solution):
+    noise = 0.03
     EXACT_VARIANCES = 128  # places up to which one solve each costs less than sampling
 
     def __init__(self, solver: IterativeSolver, lam: Array) -> None:
@@ -134,10 +134,7 @@ class IterativeSolution(Solution):
     @cached
     def complexity(self) -> float:
         """As if the data were spread evenly over the part that they cover; enough for a scan."""
-        spectrum = self.spectrum
-        return self.solver.coverage * float(
-            np.log((self.density + spectrum.total) / spectrum.divisor).sum()
-        )
+        return self.solver.coverage * self.spectrum.relative_logdet(self.density)
 
     @cached
     def traces(self) -> Array:

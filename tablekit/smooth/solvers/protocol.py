@@ -15,6 +15,7 @@ class Factored(Protocol):
     """The system ``A = B'WB + sum of lam P`` at one `lam`."""
 
     lam: Array
+    noise: float  # in its traces, and so the least tolerance that it can meet
 
     @property
     def explained(self) -> float:
@@ -40,7 +41,6 @@ class Factored(Protocol):
 class Solver:
     name: ClassVar[str]
     exact: ClassVar[bool] = True  # whether traces and determinants are
-    noise: ClassVar[float] = 0.0  # the least tolerance that its traces can meet
 
     def __init__(
         self, equations: Equations, penalty: Penalty, workers: int = 1, seed: int = 0
@@ -63,12 +63,14 @@ class Solver:
 class Solution:
     """A `Factored` for a solver that works on the coefficients themselves."""
 
+    noise = 1e-9
     solved = True  # whether every solve met its tolerance
 
     def __init__(self, solver: Solver, lam: Array) -> None:
         self.equations, self.penalty = solver.equations, solver.penalty
         self.lam = lam
-        self.active = [axis for axis in self.penalty.axes if lam[axis] > 0]
+        listed = lam.tolist()
+        self.active = [axis for axis in self.penalty.axes if listed[axis] > 0]
 
     def solve(self, rhs: Array) -> Array:
         """For a stack of right-hand sides, each shaped like the coefficients."""
@@ -94,7 +96,7 @@ class Solution:
         """The same factorisation, for equations that share its matrix."""
         other = copy.copy(self)
         other.equations = equations
-        for name in ("step", "explained", "total_force", "_amounts", "roughness"):
+        for name in ("step", "explained", "total_force", "_amounts", "_energies", "roughness"):
             vars(other).pop(name, None)
         return other
 
@@ -117,7 +119,7 @@ class Solution:
 
     def penalty_logdet(self) -> float:
         if len(self.penalty.axes) > 1:
-            return self.spectrum.logdet()
+            return self.spectrum.logdet
         return sum(self.ranks()[axis] * np.log(self.lam[axis]) for axis in self.active)
 
     def ranks(self) -> Array:
@@ -142,24 +144,28 @@ class Solution:
         return self.penalty.to_modes(self.step)
 
     @cached
+    def _energies(self) -> Array:
+        """Each axis's penalty on each mode of the solution."""
+        return self.spectrum.shares * (self._amounts**2 * self.spectrum.total).ravel()
+
+    @cached
     def roughness(self) -> Array:
         if len(self.active) > 1:
-            return self.spectrum.shares @ (self._amounts**2 * self.spectrum.total).ravel()
+            return self._energies.sum(axis=1)
         roughness = np.zeros(len(self.lam))
         roughness[self.active] = self.total_roughness
         return roughness
 
     @property
     def information(self) -> Array:
+        count, shape = len(self.lam), self.penalty.shape
         if len(self.active) > 1:
-            shares, parts = self.spectrum.shares[self.active], self.spectrum.parts
-            prior = shares * (self._amounts**2 * self.spectrum.total).ravel() @ shares.T
+            prior = self._energies @ self.spectrum.shares.T
+            in_modes = self.spectrum.shares * (self._amounts * self.spectrum.total).ravel()
             forces = np.array(
-                [self.penalty.forces_from_modes(parts[a] * self._amounts) for a in self.active]
+                [self.penalty.forces_from_modes(one.reshape(shape)) for one in in_modes]
             )
         else:
-            prior, forces = self.total_roughness, self.total_force[None]
-        information, count = np.zeros((len(self.lam),) * 2), len(forces)
-        posterior = forces.reshape(count, -1) @ self.solve(forces).reshape(count, -1).T
-        information[np.ix_(self.active, self.active)] = prior - posterior
-        return information
+            prior, forces = np.diag(self.roughness), np.zeros((count, *shape))
+            forces[self.active] = self.total_force
+        return prior - forces.reshape(count, -1) @ self.solve(forces).reshape(count, -1).T
