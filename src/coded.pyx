@@ -83,7 +83,7 @@ cdef inline void scatter(const double* amounts, Py_ssize_t n, const int32_t* own
 
 def exchange(const int32_t[::1] own, const int32_t[::1] other, const double[::1] effect,
              const double[::1] weights, double[::1] out):
-    """``out[own] -= weights * effect[other]``: what `project` comes to in a step of a two-way fit."""
+    """``out[own] -= weights * effect[other]``: `project`, for a step of a two-way fit."""
     cdef Py_ssize_t i
     cdef bint weighted = weights is not None
     with nogil:

@@ -185,7 +185,8 @@ cdef inline void sum_down_columns(const double* tile, Py_ssize_t height, Py_ssiz
 
 
 cdef inline void project_four_rows(const real* x, Py_ssize_t stride, Py_ssize_t n, Model model,
-                                   Side side, Py_ssize_t i, bint by_row, Sums* total) noexcept nogil:
+                                   Side side, Py_ssize_t i, bint by_row,
+                                   Sums* total) noexcept nogil:
     """Main effects and one or two features, without a tile: this keeps pace with memory."""
     cdef Py_ssize_t j, k, second = side.count - 1
     cdef const double* other = side.features + second * side.feature_stride

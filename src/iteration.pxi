@@ -28,9 +28,8 @@ cdef void set_scales(Polish* polish, double* sample, Py_ssize_t n) noexcept nogi
     cdef double scratch[2][MAX_SAMPLE + SLACK]
     cdef double low = 0, high = 0
     if n:
-        low = select_rank(sample, n, (n + 1) // 4 if n > 3 else 0, 0, scratch[0], scratch[1]).low
-        high = select_rank(sample, n, n - 1 - ((n + 1) // 4 if n > 3 else 0), 0,
-                           scratch[0], scratch[1]).low
+        low = select_rank(sample, n, n // 4, n // 32, scratch[0], scratch[1], UNKNOWN).low
+        high = select_rank(sample, n, n - 1 - n // 4, n // 32, scratch[0], scratch[1], UNKNOWN).low
     polish.magnitude = max(fabs(low), fabs(high))
     # With the middle half all tied there is no spread to call anything far by.
     polish.limit = 100 * (high - low) if high > low else INFINITY
@@ -39,7 +38,7 @@ cdef void set_scales(Polish* polish, double* sample, Py_ssize_t n) noexcept nogi
 cdef Py_ssize_t sample_values(const real* x, const Lines* lines, double* sample) noexcept nogil:
     """From each of some equal stretches of the cells, one that is not missing."""
     cdef Py_ssize_t cells = lines.count * lines.length, n = 0, k, i, j, start, size, _
-    cdef Py_ssize_t wanted = min(cells, max(64, min(cells // 32, MAX_SAMPLE)))
+    cdef Py_ssize_t wanted = min(cells, max(32, min(cells // 32, MAX_SAMPLE)))
     cdef uint64_t state = 1
     cdef double pitch = <double>cells / wanted
     for k in range(wanted):

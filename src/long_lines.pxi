@@ -39,8 +39,9 @@ cdef inline void open_bracket(Bracket* bracket, Py_ssize_t n, double reach,
     cdef double* upper = scratch + n + SLACK
     bracket.low, bracket.high = -DBL_MAX, DBL_MAX
     if rank > 0:
-        bracket.low = select_rank(sample, n, rank, tolerance, scratch, upper).low
-        bracket.high = select_rank(sample, n, n - 1 - rank, tolerance, scratch, upper).low
+        bracket.low = select_rank(sample, n, rank, tolerance, scratch, upper, UNKNOWN).low
+        bracket.high = select_rank(sample, n, n - 1 - rank, tolerance, scratch, upper,
+                                   UNKNOWN).low
     bracket.from_low = bracket.up_to_high = bracket.excess = bracket.peak = v_set(0)
     bracket.n_kept = bracket.at_low = bracket.at_high = 0
     bracket.overflowed = False
@@ -92,7 +93,8 @@ cdef inline Pair kept_rank(Bracket* bracket, Py_ssize_t rank, double* scratch) n
     if rank < -1:
         return Pair(bracket.low, bracket.low)
     if max(rank, 0) < n:
-        found = select_rank(bracket.kept, n, max(rank, 0), 0, scratch, scratch + n + SLACK)
+        found = select_rank(bracket.kept, n, max(rank, 0), 0, scratch, scratch + n + SLACK,
+                            Pair(bracket.low, bracket.high))
     if rank == -1:
         return Pair(bracket.low, found.low)
     return Pair(found.low, min(found.high, bracket.high))
@@ -196,7 +198,8 @@ cdef double no_offset[PANEL * TILE]
 
 cdef inline void sift_panel(const real* x, const Lines* lines, Py_ssize_t width, Plan plan,
                             Bracket* brackets, bint measure) noexcept nogil:
-    cdef double tile[PANEL * TILE]
+    cdef char room[PANEL * TILE * 8 + 64]
+    cdef double* tile = <double*>aligned(room)
     cdef Py_ssize_t i, n, start = 0, piece = PANEL * TILE if lines.step == 1 else TILE
     cdef const double* offset
     while start < lines.length:
@@ -207,7 +210,7 @@ cdef inline void sift_panel(const real* x, const Lines* lines, Py_ssize_t width,
         else:
             gather_tile(x + start * lines.step, lines, width, n, tile)
             for i in range(width):
-                sift(<double*>tile + i * TILE, offset, n, brackets + i, measure, <double*>NULL)
+                sift(tile + i * TILE, offset, n, brackets + i, measure, <double*>NULL)
         for i in range(width):
             if brackets[i].n_kept > plan.capacity:
                 drop_ties(brackets + i, plan.capacity)

@@ -148,6 +148,10 @@ def row_groups(const real[:, :] x, const Py_ssize_t[::1] order, const Py_ssize_t
                 source = &x[order[starts[g] + i], 0]
                 for j in range(width):
                     table[i * width + j] = source[j * step]
+            # The next group travels from memory while this one is polished.
+            for i in range(starts[g + 1], min(starts[g + 1] + n, order.shape[0])):
+                for j in range(0, min(width, 256), 8):
+                    prefetch(&x[order[i], j])
             polish.sizes[columns_first], polish.effects[columns_first] = n, &row[starts[g]]
             polish.sizes[1 - columns_first], polish.effects[1 - columns_first] = width, &col[g, 0]
             if columns_first:

@@ -40,21 +40,41 @@ cdef inline Py_ssize_t random_below(uint64_t* state, Py_ssize_t n) noexcept nogi
     return <Py_ssize_t>(((state[0] >> 40) * <uint64_t>n) >> 24)
 
 
+cdef inline double least(const double* values, Py_ssize_t n, double bound) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        bound = min(bound, values[i])
+    return bound
+
+
+cdef Pair UNKNOWN = Pair(0, 0)
+
+
 cdef Pair select_rank(const double* values, Py_ssize_t n, Py_ssize_t rank, Py_ssize_t tolerance,
-                      double* lower, double* upper) noexcept nogil:
+                      double* lower, double* upper, Pair span) noexcept nogil:
     """The value at `rank`, or with a tolerance, at any rank that near.
 
     `lower` and `upper` are scratch for n values; `lower` may be `values` itself.
-    Pivots come from pseudo-random places, which keeps sorted and patterned input linear.
+    Where the values are spread about evenly over a known `span`, the first pivots are aimed just
+    past the rank. The others come from pseudo-random places, which keeps any pattern linear.
     """
     cdef uint64_t state = n
     cdef double pivot, ceiling = INFINITY
     cdef Py_ssize_t i, n_lower, n_upper
     cdef vec x, split, inside
     cdef Pair found
+    cdef int aimed = 4 if span.low < span.high else 0
+    cdef double margin
     while n > 16:
-        pivot = median_of_three(values[random_below(&state, n)], values[random_below(&state, n)],
-                                values[random_below(&state, n)])
+        if aimed > 0:
+            margin = 1.2 * sqrt(min(rank, n - rank) + 1.0)
+            margin = (rank + 1 + (margin if 2 * rank < n else -margin)) / n
+            pivot = span.low * (1 - margin) + span.high * margin
+        else:
+            pivot = median_of_three(values[random_below(&state, n)],
+                                    values[random_below(&state, n)],
+                                    values[random_below(&state, n)])
+        aimed -= 1
         split = v_set(pivot)
         n_lower = n_upper = i = 0
         while i + 4 <= n:
@@ -66,15 +86,15 @@ cdef Pair select_rank(const double* values, Py_ssize_t n, Py_ssize_t rank, Py_ss
         n_lower += v_pack(lower + n_lower, v_both(inside, v_lt(x, split)), x)
         n_upper += v_pack(upper + n_upper, v_both(inside, v_lt(split, x)), x)
         if rank < n_lower - tolerance:
-            values, n, ceiling = lower, n_lower, pivot
+            if rank + 1 == n_lower:
+                ceiling = pivot if n_lower + n_upper < n else least(upper, n_upper, ceiling)
+            values, n, span.high = lower, n_lower, pivot
         elif rank >= n - n_upper + tolerance:
-            values, rank, n = upper, rank - (n - n_upper), n_upper
+            values, rank, n, span.low = upper, rank - (n - n_upper), n_upper, pivot
         elif tolerance or rank + 1 < n - n_upper:
             return Pair(pivot, pivot)
         else:
-            for i in range(n_upper):
-                ceiling = min(ceiling, upper[i])
-            return Pair(pivot, ceiling)
+            return Pair(pivot, least(upper, n_upper, ceiling))
     found = rank_by_counting(values, n, rank)
     return Pair(found.low, min(found.high, ceiling))
 
@@ -110,7 +130,8 @@ cdef double median_of_values(const double* values, Py_ssize_t n, double* scratch
     cdef double centre, largest = 0
     if n == 0:
         return NAN
-    centre = midpoint(select_rank(values, n, (n - 1) // 2, 0, scratch, scratch + n + SLACK), n)
+    centre = midpoint(
+        select_rank(values, n, (n - 1) // 2, 0, scratch, scratch + n + SLACK, UNKNOWN), n)
     if limit >= 0:
         totals.deviation += absolute_sum(values, n, centre, limit, &largest)
     totals.count += n

@@ -2,40 +2,48 @@
 # The network merges sorted runs of four in registers, so it touches memory a quarter as often.
 
 cdef enum:
-    SHORT = 160  # the longest line that the network wins on
+    SHORT = 256  # the longest line that the network wins on
     MAX_RUNS = SHORT // 4
-    MAX_MERGES = 320
+    MAX_MERGES = 544
 
-cdef unsigned char merges[MAX_RUNS + 1][MAX_MERGES][2]
-cdef int n_merges[MAX_RUNS + 1]
-
-
-cdef void plan_networks():
-    """Batcher's odd-even merge sort for each number of runs, pruned to what the middle needs."""
-    cdef int n, p, k, j, i, step
-    for n in range(1, MAX_RUNS + 1):
-        full = []
-        p = 1
-        while p < n:
-            k = p
-            while k:
-                for j in range(k % p, n - k, 2 * k):
-                    for i in range(j, min(j + k, n - k)):
-                        if i // (2 * p) == (i + k) // (2 * p):
-                            full.append((i, i + k))
-                k //= 2
-            p *= 2
-        needed, kept = {(n - 1) // 2, n // 2}, []
-        for pair in reversed(full):
-            if needed.intersection(pair):
-                needed.update(pair)
-                kept.append(pair)
-        n_merges[n] = len(kept)
-        for step, pair in enumerate(reversed(kept)):
-            merges[n][step][0], merges[n][step][1] = pair
+# For each merge: the places of its two runs, and which of its results are needed later.
+cdef unsigned char merges[MAX_RUNS + 1][MAX_MERGES][4]
+cdef int first_merge[MAX_RUNS + 1]
 
 
-plan_networks()
+cdef void plan_network(int n) noexcept:
+    """Batcher's odd-even merge sort of n runs, pruned to what the middle needs."""
+    cdef unsigned char pairs[MAX_MERGES][2]
+    cdef bint needed[MAX_RUNS]
+    cdef int i, k, p = 1, count = 0, place = MAX_MERGES
+    while p < n:
+        k = p
+        while k:
+            for i in range(k % p, n - k):
+                if (i - k % p) & k == 0 and i // (2 * p) == (i + k) // (2 * p):
+                    pairs[count][0], pairs[count][1] = i, i + k
+                    count += 1
+            k //= 2
+        p *= 2
+    for i in range(n):
+        needed[i] = i == (n - 1) // 2 or i == n // 2
+    for p in range(count - 1, -1, -1):
+        i, k = pairs[p][0], pairs[p][1]
+        if needed[i] or needed[k]:
+            place -= 1
+            merges[n][place][0], merges[n][place][1] = 4 * i, 4 * k
+            merges[n][place][2], merges[n][place][3] = needed[i], needed[k]
+            needed[i] = needed[k] = True
+    first_merge[n] = place
+
+
+for _runs in range(1, MAX_RUNS + 1):
+    plan_network(_runs)
+
+
+cdef inline vec* aligned(char* room) noexcept nogil:
+    """A vector that straddles two cache lines costs double."""
+    return <vec*>(room + (64 - <size_t>room % 64))
 
 
 cdef inline void order(vec* a, vec* b) noexcept nogil:
@@ -51,7 +59,7 @@ cdef inline void sort_run(vec* run, vec a, vec b, vec c, vec d) noexcept nogil:
     run[0], run[1], run[2], run[3] = a, b, c, d
 
 
-cdef inline void merge_runs(vec* low, vec* high) noexcept nogil:
+cdef inline void merge_runs(vec* low, vec* high, bint keep_low, bint keep_high) noexcept nogil:
     cdef vec a = low[0], b = low[1], c = low[2], d = low[3]
     cdef vec e = high[0], f = high[1], g = high[2], h = high[3]
     order(&a, &e)
@@ -63,8 +71,10 @@ cdef inline void merge_runs(vec* low, vec* high) noexcept nogil:
     order(&b, &c)
     order(&d, &e)
     order(&f, &g)
-    low[0], low[1], low[2], low[3] = a, b, c, d
-    high[0], high[1], high[2], high[3] = e, f, g, h
+    if keep_low:
+        low[0], low[1], low[2], low[3] = a, b, c, d
+    if keep_high:
+        high[0], high[1], high[2], high[3] = e, f, g, h
 
 
 cdef inline vec fill_gap(vec x, vec* filler, vec* count) noexcept nogil:
@@ -86,10 +96,9 @@ cdef inline bint load_lanes(const real* x, const Lines* lines, vec* tile) noexce
         while j < n:
             prefetch(x + j * step + 32)
             a = v_sub(v_load(x + j * step), v_set(offset[j] if offset else 0))
-            tile[j], probe = a, v_both(v_present(a), probe if j else v_first(4))
+            tile[j], probe = a, v_add(probe, a)
             j += 1
-        return v_bits(probe) != 15
-    if lines.count >= 4 and step == 1:
+    elif lines.count >= 4 and step == 1:
         while j + 4 <= n:
             prefetch(x + 16 * stride + 4 * j)
             prefetch(x + 16 * stride + 4 * j + 8)
@@ -113,7 +122,9 @@ cdef inline bint load_lanes(const real* x, const Lines* lines, vec* tile) noexce
 
 
 cdef inline vec lane_medians(vec* tile, Py_ssize_t n, bint gaps, vec* count) noexcept nogil:
-    cdef vec runs[SHORT]
+    cdef char room[(SHORT + 2) * 32]
+    cdef vec* runs = aligned(room)
+    cdef const unsigned char* merge
     cdef vec a, b, c, d, filler = v_set(INFINITY), tally = v_set(0)
     cdef Py_ssize_t j, n_runs = (n + 3) // 4, whole = 0 if gaps else n - n % 4
     for j in range(n, 4 * n_runs):
@@ -126,8 +137,14 @@ cdef inline vec lane_medians(vec* tile, Py_ssize_t n, bint gaps, vec* count) noe
         c = fill_gap(tile[j + 2], &filler, &tally)
         d = fill_gap(tile[j + 3], &filler, &tally)
         sort_run(runs + j, a, b, c, d)
-    for j in range(n_merges[n_runs]):
-        merge_runs(runs + 4 * merges[n_runs][j][0], runs + 4 * merges[n_runs][j][1])
+    for j in range(first_merge[n_runs], MAX_MERGES):
+        merge = merges[n_runs][j]
+        if merge[2] and merge[3]:
+            merge_runs(runs + merge[0], runs + merge[1], True, True)
+        elif merge[2]:
+            merge_runs(runs + merge[0], runs + merge[1], True, False)
+        else:
+            merge_runs(runs + merge[0], runs + merge[1], False, True)
     count[0] = v_add(v_counts(tally), v_set(whole))
     a, b = runs[2 * n_runs - 1], runs[2 * n_runs]
     # An odd number of fillers leaves one more +inf, and the median just below the middle.
@@ -137,7 +154,8 @@ cdef inline vec lane_medians(vec* tile, Py_ssize_t n, bint gaps, vec* count) noe
 
 cdef void short_medians(const real* x, const Lines* lines, double* out, double limit,
                         Totals* totals) noexcept nogil:
-    cdef vec tile[SHORT]
+    cdef char room[(SHORT + 2) * 32]
+    cdef vec* tile = aligned(room)
     cdef vec centre, count, size, fresh, total, peak = v_set(0), bound = v_set(limit)
     cdef vec deviation = v_set(0), counts = v_set(0)
     cdef double lanes[4]

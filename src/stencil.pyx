@@ -48,11 +48,11 @@ def incomplete_factor(double[:, ::1] matrix, const Py_ssize_t[::1] offsets,
     (Ajiz and Jennings, 1984), in proportion to `scales`, so the product never falls below the
     matrix. Nothing is dropped from a Kronecker product of bands.
 
-    A row (b, a, place, length) of `runs` says that entries a, a + 1, ... of a column times its entry
-    b land on these places of the fill. `kept` gives the place of each diagonal, and a row of
-    `dropped` a place and its offset. Returns whether the pivots stayed positive.
+    A row (b, a, place, length) of `runs` says that entries a, a + 1, ... of a column times its
+    entry b land on these places of the fill. `kept` gives the place of each diagonal, and a row
+    of `dropped` a place and its offset. Returns whether the pivots stayed positive.
     """
-    cdef Py_ssize_t n = matrix.shape[0], width = matrix.shape[1], j, r, i, length, back = 0
+    cdef Py_ssize_t width = matrix.shape[1], j, r, i, length, back = 0
     cdef double[::1] fill = np.zeros(width + dropped.shape[0])
     cdef double* entries
     cdef double* target

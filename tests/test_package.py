@@ -6,6 +6,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import matplotlib
@@ -46,7 +47,9 @@ def test_a_missing_extra_is_named(module, call, extra):
 
 
 def test_the_source_folder_explains_itself():
-    assert "source folder" in python("import tablekit", "-S").stderr
+    # Without `site`, an editable install does not redirect the import.
+    code = f"import sys; sys.path.append({sysconfig.get_path('platlib')!r}); import tablekit"
+    assert "source folder" in python(code, "-S").stderr
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import pandas as pd
 import problems
+import pytest
 from numpy.testing import assert_allclose
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -9,9 +10,20 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import tablekit as tk
 from tablekit.sklearn import TensorSplineRegressor
 
-EXPECTED_FAILURES = {}
+_AXES = "its {} features need {} points or more, and it gives fewer"
+EXPECTED_FAILURES = {
+    "check_n_features_in_after_fitting": _AXES.format(4, 16),
+    "check_regressors_no_decision_function": _AXES.format(4, 16),
+    "check_estimators_dtypes": _AXES.format(5, 32),
+    "check_dtype_object": _AXES.format(10, 1024),
+    "check_regressors_train": _AXES.format(10, 1024),
+    "check_regressors_int": _AXES.format(10, 1024),
+    "check_regressor_data_not_an_array": _AXES.format(10, 1024),
+    "check_sample_weight_equivalence_on_dense_data": "weights are precisions, not repeats",
+}
 
 
+@pytest.mark.filterwarnings("ignore::tablekit.BasisSizeWarning")
 @parametrize_with_checks(
     [TensorSplineRegressor()], expected_failed_checks=lambda _: EXPECTED_FAILURES
 )

@@ -1,6 +1,6 @@
 """Labelled axes: finding levels by label, and putting labels back on results."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any
@@ -177,15 +177,13 @@ class Axes:
             )
         return values
 
-    def along(self, axis: int, values: Array, columns: Sequence[Any] = (), by: str = "") -> Any:
+    def along(self, axis: int, values: Array, columns: Any = (), by: str = "") -> Any:
         """Label a vector, or the rows of a matrix, by the levels of one axis."""
         if self.library == "numpy":
             return values
-        labels, names = (self.labels[axis], as_labels(columns)), (self._dim(axis), by or None)
-        if self.library == "pandas":
-            names = (self.names[axis], by or None)
-        kept = slice(values.ndim)
-        return Axes(values.shape, labels[kept], names[kept], self.library).wrap(values)
+        name = self.names[axis] if self.library == "pandas" else self._dim(axis)
+        labels, names, n = (self.labels[axis], columns), (name, by), values.ndim
+        return Axes(values.shape, labels[:n], names[:n], self.library).wrap(values)
 
     def wrap(self, values: Any) -> Any:
         """Label an array that has all the axes."""

@@ -31,7 +31,7 @@ class CellError(ValueError):
 class DenseBlock(NamedTuple):
     """A box of cells. It is C-ordered, except that a matrix has either stride one."""
 
-    index: tuple[slice, ...]
+    place: tuple[slice, ...]
     values: Array
     weights: Array | None = None
     exposure: Array | None = None
@@ -59,12 +59,12 @@ class DenseBlock(NamedTuple):
     @property
     def codes(self) -> tuple[Array, ...]:
         """The level numbers of each axis, shaped to broadcast over the block."""
-        return np.ix_(*(np.arange(part.start, part.stop) for part in self.index))
+        return np.ix_(*(np.arange(part.start, part.stop) for part in self.place))
 
     def observed(self) -> "CodedBlock":
         """The cells that are present, as long data."""
         present = ~np.isnan(self.values)
-        places = zip(np.nonzero(present), self.index)
+        places = zip(np.nonzero(present), self.place)
         codes = tuple((place + part.start).astype(np.int32) for place, part in places)
         weights = None if self.weights is None else self.weights[present]
         return CodedBlock((slice(0, len(codes[0])),), codes, self.values[present], weights)
@@ -73,7 +73,7 @@ class DenseBlock(NamedTuple):
 class CodedBlock(NamedTuple):
     """A stretch of long data. `codes` holds level numbers, or for scattered points coordinates."""
 
-    index: tuple[slice, ...]
+    place: tuple[slice, ...]
     codes: tuple[Array, ...]
     values: Array
     weights: Array | None = None
@@ -86,7 +86,7 @@ class CodedBlock(NamedTuple):
         present = np.flatnonzero(~missing)
         weights = None if self.weights is None else self.weights[present]
         codes = tuple(code[present] for code in self.codes)
-        return CodedBlock(self.index, codes, self.values[present], weights)
+        return CodedBlock(self.place, codes, self.values[present], weights)
 
 
 Block = DenseBlock | CodedBlock
@@ -121,7 +121,7 @@ def refuse(bad: Array, array: Array, index: Sequence[slice], argument: str, cure
 def as_floats(raw: Any) -> Array:
     """Any real array as one that kernels can read: a view if it already is."""
     if isinstance(raw, np.ma.MaskedArray):
-        return as_floats(raw.astype(float).filled(np.nan))
+        return as_floats(np.ma.filled(raw.astype(float), np.nan))
     array = np.asarray(raw)
     readable = array.dtype.char in "fd" and array.dtype.isnative and array.flags.aligned
     if array.ndim == 2:

@@ -1,7 +1,7 @@
 """Losses: a family is a link, a variance and a deviance; robustness is a weight function."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -112,7 +112,7 @@ class Poisson(Family):
     def check(self, block: Block, argument: str) -> None:
         y = block.values
         cure = "counts must be finite and not negative; use NaN for a missing one"
-        refuse((y < 0) | np.isinf(y), y, block.index, argument, cure)
+        refuse((y < 0) | np.isinf(y), y, block.place, argument, cure)
 
     def guess(self, block: Block) -> Array:
         # A floor in step with the data serves rates and counts alike.
@@ -154,7 +154,7 @@ class Gamma(Poisson):
     def check(self, block: Block, argument: str) -> None:
         y = block.values
         cure = "gamma responses must be finite and above 0; use NaN for a missing one"
-        refuse((y <= 0) | np.isinf(y), y, block.index, argument, cure)
+        refuse((y <= 0) | np.isinf(y), y, block.place, argument, cure)
 
     def guess(self, block: Block) -> Array:
         return block.values
@@ -184,7 +184,7 @@ class Binomial(Family):
     def check(self, block: Block, argument: str) -> None:
         y = block.values
         cure = "binomial responses are proportions from 0 to 1, with the trials as weights"
-        refuse((y < 0) | (y > 1), y, block.index, argument, cure)
+        refuse((y < 0) | (y > 1), y, block.place, argument, cure)
 
     def guess(self, block: Block) -> Array:
         trials = np.float64(1) if block.weights is None else block.weights
@@ -200,7 +200,7 @@ class Bisquare(Family):
 
     def reweighted(self, block: Block, residuals: Array) -> Working:
         weights = np.empty_like(residuals)
-        order = "F" if np.isfortran(residuals) else "C"
+        order: Any = "F" if np.isfortran(residuals) else "C"
         prior = None if block.weights is None else block.weights.ravel(order)
         cutoff = self.TUNING * self.sigma
         loss = dense.bisquare(residuals.ravel(order), prior, cutoff, weights.ravel(order))

@@ -120,8 +120,8 @@ def _encode_array(labels: Array) -> Coded:
         position = dict(zip(levels, range(len(levels))))
         codes = np.fromiter(map(position.__getitem__, items), np.int32, len(items))
         return Coded(codes, as_labels(levels), None)
-    levels, codes = np.unique(labels, return_inverse=True)
-    return Coded(codes.astype(np.int32), levels, None)
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    return Coded(inverse.astype(np.int32), distinct, None)
 
 
 def read_long(

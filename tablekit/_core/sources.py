@@ -110,7 +110,7 @@ class Source:
 
         def check(block: Block) -> None:
             cure = "replace it with NaN to leave it out (log(0) is a common cause)"
-            refuse(np.isinf(block.values), block.values, block.index, argument, cure)
+            refuse(np.isinf(block.values), block.values, block.place, argument, cure)
 
         list(self.map(check, workers))
         raise ValueError(f"{argument} has values so large that their sums overflow; rescale it")
@@ -256,6 +256,6 @@ class CodedSource(Source):
         def write(block: CodedBlock, piece: Array) -> None:
             function(block, piece)
             if self.unplaced is not None:
-                piece[self.unplaced[block.index]] = np.nan
+                piece[self.unplaced[block.place]] = np.nan
 
         return super().fill(write, workers, out)

@@ -58,7 +58,8 @@ def load(path: str | os.PathLike[str]) -> Any:
                     return Reader(arrays).value(header["fit"])
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
             raise ValueError(
-                f"{path} is not a whole tablekit fit: it is cut short, damaged or another kind of file"
+                f"{path} is not a whole tablekit fit: "
+                "it is cut short, damaged or another kind of file"
             ) from error
     raise ValueError(
         f"{path} has format version {header['version']}, and this tablekit reads up to "

@@ -12,7 +12,9 @@ def evaluate(
     factors: Sequence[_Array],
     out: _Array,
 ) -> None: ...
-def exchange(own: _Array, other: _Array, effect: _Array, weights: _Array | None, out: _Array) -> None: ...
+def exchange(
+    own: _Array, other: _Array, effect: _Array, weights: _Array | None, out: _Array
+) -> None: ...
 def project(
     values: _Array,
     weights: _Array | None,

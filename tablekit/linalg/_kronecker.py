@@ -118,9 +118,9 @@ class KroneckerSolver:
     Examples
     --------
     >>> solver = tk.linalg.KroneckerSolver([np.eye(2)] * 2, [[[1, -1]]] * 2)
-    >>> solver.solve([[4, 0], [0, 0]], lam=[1e30, 0])
-    array([[2., 0.],
-           [2., 0.]])
+    >>> solver.solve([[4, 1], [0, 1]], lam=[1e30, 0])
+    array([[2., 1.],
+           [2., 1.]])
     """
 
     def __init__(self, masses: Sequence[Any], roots: Sequence[Any]) -> None:

@@ -80,7 +80,7 @@ def sample(
         values = [_values(block, write) for write in writers]
         kept = np.logical_and.reduce([np.isfinite(one) for one in values]) & where(block)
         weights = 1.0 if block.weights is None else block.weights
-        keys = np.random.default_rng([part.start for part in block.index]).random(kept.shape)
+        keys = np.random.default_rng([part.start for part in block.place]).random(kept.shape)
         columns = np.broadcast_arrays(keys, weights, *block.codes, *values)
         return lowest(np.array([column[kept] for column in columns]))
 

@@ -60,7 +60,7 @@ def as_numbers(values: Any, argument: str) -> tuple[Array, bool]:
         ), False
     if kind in "Mm":
         origin = np.zeros((), array.dtype)
-        times = np.ma.filled(array, np.array("NaT", array.dtype))
+        times = np.ma.filled(array, array.dtype.type("NaT"))
         if kind == "M" and np.datetime_data(array.dtype)[0] in "YM":
             times, origin = times.astype("M8[D]"), np.zeros((), "M8[D]")
         return (times - origin) / _DAY, kind == "M"
@@ -81,7 +81,7 @@ def _parse(item: Any, argument: str) -> tuple[float, bool]:
         if isinstance(item, datetime.date | np.datetime64) or (
             isinstance(item, str) and _ISO_DATE.fullmatch(item)
         ):
-            moment = np.datetime64(item.strip() if isinstance(item, str) else item, "us")
+            moment = np.datetime64(str(item).strip(), "us")
             return float((moment - np.datetime64(0, "us")) / _DAY), True
         if isinstance(item, str) and "_" in item:
             raise ValueError(item)  # float() would read 1_2 as twelve
@@ -133,8 +133,8 @@ class Scale(NamedTuple):
         found = find_labels(self.labels, wanted)
         if (found < 0).any():
             raise ValueError(
-                f"{argument} has {shown(wanted[found.argmin()])}, which is not a level of that axis; "
-                f"its levels begin {', '.join(map(shown, self.labels[:3]))}"
+                f"{argument} has {shown(wanted[found.argmin()])}, which is not a level of that "
+                f"axis; its levels begin {', '.join(map(shown, self.labels[:3]))}"
             )
         numbers = self.places[found][codes]
         return numbers if null is None else np.where(null, np.nan, numbers)

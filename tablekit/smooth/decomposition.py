@@ -36,7 +36,7 @@ def decompose(
         return _sums(placed.rows(block.codes))
 
     if source.long:
-        totals = [sum(parts) for parts in zip(*source.map(sums, workers))]
+        totals = [np.sum(parts, axis=0) for parts in zip(*source.map(sums, workers))]
     else:
         totals = _sums(placed.rows(everywhere))
     # Every basis sums to one, so averages and constants can be taken on the coefficients.

@@ -134,7 +134,7 @@ class _Part(NamedTuple):
 def _weighed(values: Array, weights: Array | None, both: bool) -> tuple[Any, ...]:
     shape = (-1, values.shape[-1])
     pulls, precisions = np.empty(values.shape), np.empty(values.shape) if both else None
-    flat = (a if a is None else a.reshape(shape) for a in (values, weights, pulls, precisions))
+    flat: Any = (a if a is None else a.reshape(shape) for a in (values, weights, pulls, precisions))
     return pulls, precisions, *splines.weigh(*flat)
 
 
@@ -150,9 +150,9 @@ def _of_points(space: Space, block: CodedBlock, deviance: float, with_gram: bool
 
 
 def _of_grid(space: Space, block: DenseBlock, deviance: float, with_gram: bool) -> _Part:
-    values, weights = (
-        a.T if a is not None and block.flipped else a for a in (block.values, block.weights)
-    )
+    values, weights = block.values, block.weights
+    if block.flipped:
+        values, weights = values.T, weights if weights is None else weights.T
 
     def contracted(array: Array, squared: bool) -> tuple[Any, Array]:
         window, rows = space.windows(block, squared)
@@ -165,7 +165,7 @@ def _of_grid(space: Space, block: DenseBlock, deviance: float, with_gram: bool) 
     if not with_gram:
         gram: Any = None
     elif alike and count == values.size:
-        gram = block.index, weight / count if weights is None else float(weights.flat[0])
+        gram = block.place, weight / count if weights is None else float(weights.flat[0])
     else:
         gram = contracted(_weighed(values, weights, True)[1] if alike else precisions, True)
     return _Part(contracted(pulls, False), gram, squares, weight, count, deviance)

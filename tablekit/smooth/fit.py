@@ -255,4 +255,5 @@ class SmoothFit(Surface):
         loss = "robust" if isinstance(self._family, Bisquare) else self._family.name
         size = " x ".join(map(str, self._coef.shape))
         state = "" if self.converged else ", NOT converged"
-        return f"SmoothFit: {loss}, {self.n_obs:,} observations, {size} coefficients, edf {self.edf:.1f}{state}"
+        facts = f"{self.n_obs:,} observations, {size} coefficients, edf {self.edf:.1f}"
+        return f"SmoothFit: {loss}, {facts}{state}"

@@ -45,14 +45,15 @@ def read_bases(axes: Axes, k: Any, bases: Any, penalty: Any) -> list[Any]:
     for axis, (spec, size) in enumerate(zip(specs, axes.per_axis("k", k))):
         if not isinstance(spec, Basis):
             raise TypeError(f"bases must be like tk.Cubic() or tk.Whittaker(), not {spec!r}")
-        sized = isinstance(spec, Cubic | Cyclic | PSpline)
-        if size is None or (not np.iterable(k) and (not sized or spec.k) and len(specs) > 1):  # type: ignore[union-attr]
+        sized, own = isinstance(spec, Cubic | Cyclic | PSpline), getattr(spec, "k", None)
+        # One k for all axes passes over those that have their size already.
+        if size is None or (not np.iterable(k) and (own or not sized) and len(specs) > 1):
             continue
-        if not sized or spec.k not in (None, size):  # type: ignore[union-attr]
+        if not sized or own not in (None, size):
             raise ValueError(
                 f"k={size} conflicts with {spec!r} on {axes.title(axis)}; give one of the two"
             )
-        specs[axis] = replace(spec, k=size)  # type: ignore[call-arg]
+        specs[axis] = replace(spec, k=size)
     if penalty is not None:
         checks.choice("penalty", penalty, ("integral", "levels", "knots"))
         refuse_if(not any(isinstance(spec, Cubic | Cyclic) for spec in specs), "penalty")
@@ -108,7 +109,8 @@ def _given_coordinates(axes: Axes, axis: int, given: Any) -> tuple[Array, Scale]
     x, dated = as_numbers(given, f"coords for {axes.title(axis)}")
     if len(x) != axes.shape[axis]:
         raise ValueError(
-            f"coords has {len(x)} entries for {axes.title(axis)}, which has {axes.shape[axis]} levels"
+            f"coords has {len(x)} entries for {axes.title(axis)}, "
+            f"which has {axes.shape[axis]} levels"
         )
     labels = axes.labels[axis]
     if checks.is_from(given, "pandas", "Series") and not checks.is_from(
@@ -157,7 +159,8 @@ def read_points(
     lengths = {len(one) for one in coordinates}
     if len(own.shape) != 1 or lengths != {own.shape[0]}:
         raise ValueError(
-            f"x has {max(lengths, default=0)} points, but y has shape {own.shape}; give one value per point"
+            f"x has {max(lengths, default=0)} points, but y has shape {own.shape}; "
+            "give one value per point"
         )
     checks.require_observations(own.shape[0], "y")
     records = x.index if x.like is None else x.like
@@ -191,12 +194,12 @@ def distinct_coordinates(source: Source, workers: int) -> list[Array]:
 
 
 def _distinct_on_cluster(source: Source, workers: int) -> list[Array]:
-    """Beyond a cap, the ends and a sample of the values; hashing keeps it the same in each block."""
+    """Beyond a cap, the ends and a sample of the values, which hashing keeps consistent."""
     share = min(1.0, _MOST_DISTINCT / source.size)
 
     def distinct(block: Block) -> list[Array]:
         for x in block.codes:
-            refuse(np.isinf(x), x, block.index, "x", "coordinates must be finite")
+            refuse(np.isinf(x), x, block.place, "x", "coordinates must be finite")
         found = [np.unique(x) for x in block.observed().codes]
         for axis, x in enumerate(found):
             if len(x) > 2**12:

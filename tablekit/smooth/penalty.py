@@ -40,7 +40,7 @@ class Penalty:
         return tensor
 
     def _bent(self, lam: Array, coef: Array) -> Iterator[tuple[list[Any], Array, Array]]:
-        """Through the roots, which keep their digits at any lam: E c and lam M E c for each axis."""
+        """E c and lam M E c for each axis's root E, which keeps its digits at any lam."""
         for axis in self.axes:
             roots = [b.root if a == axis else None for a, b in enumerate(self.bases)]
             masses = [None if a == axis else b.dense_mass for a, b in enumerate(self.bases)]
@@ -67,14 +67,16 @@ class Penalty:
     def root(self, axis: int) -> Any:
         """A sparse square root of one axis's penalty, whose rows lie within the band."""
         factors = [
-            _mass_root(b) if other != axis else b.root.sparse()
-            for other, b in enumerate(self.bases)
-        ]  # type: ignore[union-attr]
+            b.root.sparse() if a == axis and b.root else _mass_root(b)
+            for a, b in enumerate(self.bases)
+        ]
         return sparse_kron(factors)
 
     def nullity(self, lam: Array) -> int:
         """How many directions are not penalised; NaN in `lam` counts as positive."""
-        return math.prod(b.size if own == 0 else b.nullity for b, own in zip(self.bases, lam.tolist()))
+        return math.prod(
+            b.size if own == 0 else b.nullity for b, own in zip(self.bases, lam.tolist())
+        )
 
     def log_range(self, weight: float) -> tuple[Array, Array]:
         """For each axis, log lam that hardly smooths and that leaves little, given total weight."""

@@ -66,7 +66,7 @@ def _with_straight_ends(breaks: Array, firsts: Array, powers: Array, size: int) 
 
 
 def natural_cubic(knots: Array) -> tuple[Pieces, Array]:
-    """B-splines with the end conditions folded into the edge functions, and the coefficients of x."""
+    """B-splines with the end conditions folded into the edge ones, and the coefficients of x."""
     size = len(knots)
     padded = knots.take(np.arange(-3, size + 3), mode="clip")
     powers = splines.pieces(padded, 3)

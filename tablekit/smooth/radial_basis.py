@@ -21,7 +21,7 @@ def nullity(ndim: int) -> int:
 
 
 class RadialBasis(NamedTuple):
-    """Radial functions about the knots, then polynomials; `mixing` combines them into k functions."""
+    """Radial functions about the knots, then polynomials; `mixing` makes k functions of them."""
 
     centre: Array
     span: float  # coordinates are measured from `centre` in this unit

@@ -17,7 +17,7 @@ _RUN = 2**14  # points whose rows stay in cache
 
 
 def layout_of(bases: Sequence[Compiled]) -> TensorLayout:
-    return TensorLayout(*zip(*((basis.size, basis.band, basis.cyclic) for basis in bases)))  # type: ignore[arg-type]
+    return TensorLayout(*zip(*((basis.size, basis.band, basis.cyclic) for basis in bases)))
 
 
 class Space(NamedTuple):
@@ -41,7 +41,7 @@ class Space(NamedTuple):
 
     def windows(self, block: DenseBlock, squared: bool) -> tuple[tuple[slice, ...], list[Rows]]:
         """The part of a tensor that a block touches, and its rows there in memory order."""
-        rows = self.rows(block.index)
+        rows = self.rows(block.place)
         if squared:
             rows = [own.squared(basis.band) for own, basis in zip(rows, self.bases)]
         window, local = zip(*(own.window() for own in rows))

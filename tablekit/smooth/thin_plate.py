@@ -345,4 +345,5 @@ class ThinPlateFit(Surface):
 
     def __repr__(self) -> str:
         state = "" if self.converged else ", NOT converged"
-        return f"ThinPlateFit: {self.n_obs:,} observations, k={len(self._coef)}, edf {self.edf:.1f}{state}"
+        facts = f"{self.n_obs:,} observations, k={len(self._coef)}, edf {self.edf:.1f}"
+        return f"ThinPlateFit: {facts}{state}"

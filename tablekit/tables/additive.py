@@ -83,7 +83,7 @@ def additive(
         converged=converged,
         n_iter=n_iter,
         n_obs=design.n_obs,
-        n_components=components.count,
+        n_components=components.number,
         **bound_to(table, workers),
     )
 
@@ -96,6 +96,6 @@ def _aliasing(
     Returns terms that are not zero at the cells left open, and at the effects left open.
     """
     moved = centred(null, present, components)
-    if components.count > 1 or any(np.nanmax(np.abs(effect)) > OPEN for effect in moved.effects):
+    if components.number > 1 or any(np.nanmax(np.abs(effect)) > OPEN for effect in moved.effects):
         return null, moved
     return None, None

@@ -58,8 +58,8 @@ def analyse(model: Model, data: Data, names: Sequence[str], n_components: int) -
         ss = [*(-np.diff(nested)).clip(0), residual]
     terms.append("residual")
     replicates = cells.summarise(data, design.n_obs) if family.linear and data.source.long else None
-    if tested and replicates and replicates.count < design.n_obs:
-        error_df = design.n_obs - replicates.count
+    if tested and replicates and replicates.number < design.n_obs:
+        error_df = design.n_obs - replicates.number
         df[-1:] = df[-1] - error_df, error_df
         ss[-1:] = max(residual - replicates.pure_error, 0), replicates.pure_error
         terms.append("error")

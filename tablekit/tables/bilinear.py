@@ -103,6 +103,6 @@ def bilinear(
         converged=solution.converged,
         n_iter=solution.n_iter,
         n_obs=solution.n_obs,
-        n_components=solution.components.count,
+        n_components=solution.components.number,
         **bound_to(table, workers),
     )

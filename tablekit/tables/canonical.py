@@ -31,8 +31,8 @@ def centred(
     counted = counted or present
     for axis in range(1, len(components.of_levels)):
         blocks = components.of_levels[axis][counted[axis]]
-        sizes = np.bincount(blocks, minlength=components.count).clip(1)
-        means = np.bincount(blocks, effects[axis][counted[axis]], components.count) / sizes
+        sizes = np.bincount(blocks, minlength=components.number).clip(1)
+        means = np.bincount(blocks, effects[axis][counted[axis]], components.number) / sizes
         effects[axis] -= means[components.of_levels[axis]]
         effects[0] += means[components.of_levels[0]]
     overall = terms.overall

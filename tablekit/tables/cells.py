@@ -12,7 +12,7 @@ from tablekit.tables.terms import Data
 
 
 class Cells(NamedTuple):
-    count: int  # type: ignore[assignment]
+    number: int
     pure_error: float  # the sum of squares among replicates
     weight: float | None  # of every cell that is present, if they are all alike
 

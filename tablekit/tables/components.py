@@ -1,6 +1,7 @@
 """The leading singular vectors of a table's residuals, without forming the residuals."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -53,11 +54,11 @@ def _residual_matrix(data: Data, terms: Terms) -> Array:
     source = data.source
     model = Evaluator.on(source, terms)
 
-    def pulls(block: Block) -> tuple[tuple[Array | slice, ...], Array]:
+    def pulls(block: Block) -> tuple[Any, Array]:
         residuals = model.residuals(block)
         residuals *= 1.0 if block.weights is None else block.weights
         residuals[np.isnan(residuals)] = 0
-        return block.index if isinstance(block, DenseBlock) else block.codes, residuals
+        return block.place if isinstance(block, DenseBlock) else block.codes, residuals
 
     matrix = np.zeros(source.shape)
     for where, piece in source.map(pulls, data.workers):

@@ -14,12 +14,12 @@ from tablekit.tables.terms import Terms
 
 
 class Components(NamedTuple):
-    count: int  # type: ignore[assignment]
+    number: int
     of_levels: Sequence[Array] = ()  # -1 for an empty level; left out when there is one component
 
     def ambiguity(self) -> Terms | None:
         """Terms that are zero exactly at the cells whose levels share a component."""
-        if self.count == 1:
+        if self.number == 1:
             return None
         first, *others = self.of_levels
         # Irrational multiples cannot cancel each other by accident.
@@ -27,9 +27,9 @@ class Components(NamedTuple):
         return Terms(0.0, [first * scales.sum(), *(-s * c for s, c in zip(scales, others))])
 
     def warn(self) -> None:
-        if self.count > 1:
+        if self.number > 1:
             checks.warn(
-                f"the cells fall into {self.count} blocks that share no level: effects can be "
+                f"the cells fall into {self.number} blocks that share no level: effects can be "
                 "compared only within a block, and predictions across blocks are NaN",
                 checks.DisconnectedWarning,
             )
@@ -44,11 +44,11 @@ def _links(block: Block) -> list[tuple[int, Array, int, Array]]:
     parent = graph.matrix_forest(block.values.T if block.flipped else block.values).astype(np.int32)
     levels = np.flatnonzero(parent >= 0).astype(np.int32)
     inner = block.values.shape[own]
-    roots = parent[levels] + block.index[own].start
+    roots = parent[levels] + block.place[own].start
     outer = levels >= inner
     return [
-        (own, roots[~outer], own, levels[~outer] + block.index[own].start),
-        (own, roots[outer], other, levels[outer] - inner + block.index[other].start),
+        (own, roots[~outer], own, levels[~outer] + block.place[own].start),
+        (own, roots[outer], other, levels[outer] - inner + block.place[other].start),
     ]
 
 

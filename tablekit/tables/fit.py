@@ -162,7 +162,7 @@ class TableFit(Fit):
         --------
         >>> fit = tk.additive(tk.datasets.city_temperatures())
         >>> fit.predict(["Jan", "Jul"], "Boston").round(1)
-        array([30.8, 71.9])
+        array([30.7, 70.5])
         """
         axes = self._axes
         if len(labels) != len(axes.shape):

@@ -116,12 +116,12 @@ class GroupedFit(Fit):
                 own = np.where(keys[places] == wanted, row[places], np.nan)
                 np.subtract(block.values, own + col[groups, columns], out=piece)
             elif len(shape) == 2:
-                rows, columns = block.index
-                polish.group_residuals(block.values, row[rows], group[rows], col[:, columns], piece)
+                down, across = block.place
+                polish.group_residuals(block.values, row[down], group[down], col[:, across], piece)
             else:
-                groups, rows, columns = block.index
-                np.subtract(block.values, row.reshape(shape[:2])[groups, rows, None], out=piece)
-                piece -= col[groups, None, columns]
+                deep, down, across = block.place
+                np.subtract(block.values, row.reshape(shape[:2])[deep, down, None], out=piece)
+                piece -= col[deep, None, across]
 
         return table._wrap(table._source.fill(write, self._threads, out))
 
@@ -135,4 +135,5 @@ class GroupedFit(Fit):
         n_groups, n_columns = self._by_group.shape
         failed = np.count_nonzero(~np.asarray(self.converged))
         state = f"{failed:,} NOT converged" if failed else "all converged"
-        return f"GroupedFit: {n_groups:,} groups, {len(self._row):,} rows, {n_columns} columns, {state}"
+        size = f"{n_groups:,} groups, {len(self._row):,} rows, {n_columns} columns"
+        return f"GroupedFit: {size}, {state}"

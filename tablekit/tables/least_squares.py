@@ -30,8 +30,8 @@ def complete_effects(source: Source, workers: int) -> Terms | None:
         leading, last = dense.margins(values)[:: -1 if flipped else 1]
         shape = block.values.shape[:-1]
         if len(shape) == 1:
-            return block.index, (leading, last)
-        return block.index, [collapse(leading[None], shape, a)[0] for a in range(len(shape))] + [
+            return block.place, (leading, last)
+        return block.place, [collapse(leading[None], shape, a)[0] for a in range(len(shape))] + [
             last
         ]
 
@@ -64,11 +64,11 @@ class Design(NamedTuple):
     def of(cls, data: Data) -> "Design":
         source = data.source
         sums = data.sums(Terms.none(source.ndim), range(source.ndim), totals=True)
-        checks.require_observations(sums.count, "table")
+        checks.require_observations(sums.n_obs, "table")
         if not np.isfinite(sums.deviance):
             source.refuse_infinite(data.workers)
         totals = [weight[0] for weight in sums.weights]
-        return cls(totals, float(sums.pulls[0].sum() / totals[0].sum()), sums.count)
+        return cls(totals, float(sums.pulls[0].sum() / totals[0].sum()), sums.n_obs)
 
 
 class Solved(NamedTuple):
@@ -117,7 +117,9 @@ class NormalEquations:
             coded.exchange(block.codes[axis], block.codes[1 - axis], effect, block.weights, out)
             return out
 
-        return reduce(iadd, source.map(sums, self.data.workers, cells=max(BLOCK, 6 * source.shape[axis])))
+        return reduce(
+            iadd, source.map(sums, self.data.workers, cells=max(BLOCK, 6 * source.shape[axis]))
+        )
 
     def apply(self, rest: Array) -> Array:
         source = self.data.source
@@ -157,7 +159,7 @@ class NormalEquations:
                 rounding = 16 * EPS * np.sqrt(totals @ (effect + terms.overall) ** 2 + deviance)
                 goal = tol * size + rounding
             if size <= goal or n_iter >= max_iter or size >= before:
-                # A round that gains nothing has met rounding, which may lie a little above the goal.
+                # A round that gains nothing has met rounding, perhaps a little above the goal.
                 return Solved(terms, bool(size <= goal * (100 if size >= before else 1)), n_iter)
             before, sizes = size, []
             for _ in conjugate_gradients(self.apply, self.precondition, rest, residual):
@@ -178,4 +180,4 @@ class NormalEquations:
     def null_vector(self) -> Terms:
         """Random effects that add to zero at every observed cell."""
         start = np.random.default_rng(0).normal(size=len(self.diagonal))
-        return self.solve(tol=1e-12, start=start).terms
+        return self.solve(tol=1e-11, start=start).terms

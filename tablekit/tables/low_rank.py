@@ -58,8 +58,8 @@ def check_rank(rank: int, levels: Sequence[int], main: str) -> None:
     size = f"{levels[0]} x {levels[1]}"
     if main == "both" and rank and min(levels) <= 2:
         raise ValueError(
-            f"main='both' needs more than two rows and columns with data, and the table has {size}; "
-            "use additive, or another main"
+            f"main='both' needs more than two rows and columns with data, and the table has "
+            f"{size}; use additive, or another main"
         )
     if rank > (most := largest_rank(levels, main)):
         raise ValueError(

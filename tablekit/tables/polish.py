@@ -72,6 +72,6 @@ def median_polish(
         converged=converged,
         n_iter=n_iter,
         n_obs=n_obs,
-        n_components=components.count,
+        n_components=components.number,
         **bound_to(table, workers),
     )

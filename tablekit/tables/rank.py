@@ -112,7 +112,7 @@ def evidence(
         method != "cross_validation"
         and summary
         and summary.weight
-        and summary.count == math.prod(levels)
+        and summary.number == math.prod(levels)
     ):
         listed = last if max_rank is not None else _LISTED if data.source.size < 2**15 else 0
         method = "bootstrap" if method == "auto" else method
@@ -144,7 +144,7 @@ def _by_tests(
     terms = NormalEquations(data, design, axes).solve().terms if axes else Terms.none(2)
     total = rest = data.deviance(terms) - summary.pure_error
     rounding = 1e-13 * total + (64 * EPS) ** 2 * data.deviance(Terms.none(2))
-    error_df, weight = design.n_obs - summary.count, summary.weight or 1.0
+    error_df, weight = design.n_obs - summary.number, summary.weight or 1.0
     squares: Any = []
     rows: list[tuple[float, ...]] = []
     for k in range(last):
@@ -160,7 +160,7 @@ def _by_tests(
             statistic, pvalue = np.nan, 1.0
         elif method == "bootstrap":
             statistic = ss / rest
-            pvalue = np.mean(_largest_shares(free[0] - k, free[1] - k, rng) >= statistic)
+            pvalue = float(np.mean(_largest_shares(free[0] - k, free[1] - k, rng) >= statistic))
         else:
             noise_df = error_df or (free[0] - k - 1) * (free[1] - k - 1)
             noise = max(summary.pure_error if error_df else rest - ss, rounding) / noise_df

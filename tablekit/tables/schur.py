@@ -61,12 +61,11 @@ def factorise(
     from scipy.sparse.csgraph import reverse_cuthill_mckee
     from scipy.sparse.linalg import splu
 
-    matrix = complement(data, totals, largest, others)
-    if matrix is None:
+    singular = complement(data, totals, largest, others)
+    if singular is None:
         return None
-    # The equations are singular; the shift is far below what a long chain makes small.
     weights = np.concatenate([totals[axis] for axis in others])
-    matrix = (matrix + sparse.diags_array(np.where(weights > 0, 1e-11 * weights, 1))).tocsr()
+    matrix = (singular + sparse.diags_array(np.where(weights > 0, 1e-9 * weights, 1))).tocsr()
     # Levels that meet most others go last, where they spoil no band.
     degrees = np.diff(matrix.indptr)
     hub = degrees > 10 * np.median(degrees) + 20
@@ -80,7 +79,12 @@ def factorise(
         return None
     factor = splu(matrix.tocsc(), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True})
     back = np.argsort(order)
-    return lambda residual: factor.solve(residual[order])[back]
+
+    def solve(residual: Array) -> Array:
+        return np.asarray(factor.solve(residual[order])[back])
+
+    # One shifted solve would blow up the rounding that lies in the null space; this removes it.
+    return lambda residual: solve(singular @ solve(residual))
 
 
 def rank(data: Data, totals: Sequence[Array], axes: Sequence[int]) -> float:

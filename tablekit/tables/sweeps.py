@@ -92,7 +92,7 @@ def _dense_sweeps(
 
         def medians(block: DenseBlock) -> Any:
             lines = np.moveaxis(block.values, axis, 0).reshape(-1, len(offset))
-            return block.index[axis], polish.row_medians(lines, offset, limit)
+            return block.place[axis], polish.row_medians(lines, offset, limit)
 
         return _gather(source.map(medians, workers, cells=cells, levels_of=axis), effects[axis])
 

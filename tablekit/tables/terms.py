@@ -30,12 +30,12 @@ class Terms(NamedTuple):
         """(row, col, left, right) for the block as a matrix, transposed if `flipped`."""
         parts = [
             np.zeros(part.stop - part.start) if effect is None else effect[part]
-            for effect, part in zip(self.effects, block.index)
+            for effect, part in zip(self.effects, block.place)
         ]
         row, col = outer_sum(parts[:-1]) + self.overall, parts[-1]
         left = right = np.empty((0, 0))
         if self.factors:
-            left, right = (factor[:, part] for factor, part in zip(self.factors, block.index))
+            left, right = (factor[:, part] for factor, part in zip(self.factors, block.place))
         return (col, row, right, left) if flipped else (row, col, left, right)
 
     def for_codes(self, shape: Sequence[int]) -> tuple[list[Any], list[Array]]:
@@ -88,7 +88,7 @@ class Sums(NamedTuple):
     pulls: list[Array]  # of weight times residual times each feature
     weights: list[Array]  # of weight times each of the squares
     deviance: float
-    count: int
+    n_obs: int
 
 
 class Data(NamedTuple):
@@ -168,7 +168,7 @@ class _Request(NamedTuple):
         terms, last = model.terms.for_matrix(block, flipped), len(self.shape) - 1
         sides: dict[bool, Any] = {}
         for columns in {axis == last for axis in self.axes} or {False}:
-            other = block.index[0 if columns else last]
+            other = block.place[0 if columns else last]
             ones = np.ones((1, values.shape[columns == flipped]))
             features = ones[: len(self.axes)] if self.features is None else self.features[:, other]
             squares = ones[: self.depth] if self.squares is None else self.squares[:, other]
@@ -180,8 +180,8 @@ class _Request(NamedTuple):
             parts = sides[axis == last][:2]
             if axis < last and last > 1:
                 parts = [collapse(part, block.values.shape[:-1], axis) for part in parts]
-            pieces.append((block.index[axis], *parts))
-        return pieces, *sides[columns][2:]
+            pieces.append((block.place[axis], *parts))
+        return pieces, sides[columns][2], sides[columns][3]
 
     def _of_codes(self, block: CodedBlock, model: Evaluator) -> tuple[list[Any], float, float]:
         targets, pieces = [], []

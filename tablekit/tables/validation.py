@@ -32,7 +32,7 @@ def clearly_better(losses: Array, others: Array) -> bool:
 
 
 class _Fold:
-    """A fit to all but some diagonals of the shuffled table, so that every level keeps most cells."""
+    """A fit to all but some diagonals of the shuffled table: each level keeps most cells."""
 
     def __init__(self, whole: Alternation, keys: list[Array]) -> None:
         self.whole, self.keys = whole, keys
@@ -84,7 +84,7 @@ def validate(whole: Alternation, seed: int = 0) -> Validated:
 
     def leaves_data(keys: list[Array]) -> bool:
         held = source.map(lambda b: np.count_nonzero(_hidden(keys, b) & ~np.isnan(b.values)), 1)
-        return n_obs > _ENOUGH or sum(held) < n_obs
+        return n_obs > _ENOUGH or int(sum(held)) < n_obs
 
     folds = [_Fold(whole, keys) for keys in hiding if leaves_data(keys)]
     ridge = 2 * max(1e-150, *(fold.problem.lethal_ridge for fold in folds))

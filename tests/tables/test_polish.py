@@ -61,7 +61,7 @@ PATTERNS = {
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-@pytest.mark.parametrize("length", [3, 16, 17, 159, 161, 1000, 50_001])
+@pytest.mark.parametrize("length", [3, 16, 17, 255, 257, 1000, 50_001])
 @pytest.mark.parametrize("order", "CF")
 def test_medians_of_patterned_lines(pattern, length, order):
     line = PATTERNS[pattern](np.arange(length), length)

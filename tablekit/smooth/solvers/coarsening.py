@@ -113,7 +113,7 @@ class Level:
 
     def __init__(self, rungs: Sequence[Rung], gram: Array) -> None:
         self.rungs, self.gram = rungs, gram
-        self.layout = TensorLayout(*zip(*((r.size, r.band, r.cyclic) for r in rungs)))  # type: ignore[arg-type]
+        self.layout = TensorLayout(*zip(*((r.size, r.band, r.cyclic) for r in rungs)))
         typical = gram[tuple(slice(None, None, rung.band) for rung in rungs)].mean()
         peaks = [math.prod(band[:, 0].max() for band in self.bands(a)) for a in range(len(rungs))]
         self.stiffness = np.array(peaks) / typical
@@ -124,17 +124,17 @@ class Level:
 
     def tensor(self, lam: Array) -> Array:
         tensor = self.gram.copy()
-        for axis in np.flatnonzero(lam):
+        for axis in np.flatnonzero(lam).tolist():
             kronecker.add_product(tensor.ravel(), self.bands(axis), lam[axis])
         return tensor
 
     def coarser(self, wanted: Any) -> "tuple[Level, list[Rows | None]] | None":
-        """The level with the wanted axes halved, and the rows that refine it; None if none can be."""
+        """The level with the wanted axes halved, if any can be, and the rows that refine it."""
         rungs = [rung.coarser if halve else None for rung, halve in zip(self.rungs, wanted)]
         key = tuple(rung is not None for rung in rungs)
         if not any(key):
             return None
         if key not in self._coarser:
-            gram = contract(self.gram, [rung and rung.band_map for rung in rungs])
+            gram = contract(self.gram, [rung.band_map if rung else None for rung in rungs])
             self._coarser[key] = Level([new or old for new, old in zip(rungs, self.rungs)], gram)
         return self._coarser[key], [rung.refine if rung else None for rung in rungs]

@@ -56,7 +56,7 @@ class Diagonalised:
         return shares * (self._energies * (self.weight / self.diagonal).ravel()) @ shares.T
 
 
-class DiagonalSolution(Diagonalised, Solution):  # type: ignore[misc]
+class DiagonalSolution(Diagonalised, Solution):
     def __init__(self, solver: DiagonalSolver, lam: Array) -> None:
         Solution.__init__(self, solver, lam)
         Diagonalised.__init__(
@@ -72,7 +72,7 @@ class DiagonalSolution(Diagonalised, Solution):  # type: ignore[misc]
         )
 
     def covariance(self) -> Array:
-        maps = []
+        maps: list[Array | None] = []
         for basis, modes in zip(self.penalty.bases, self.penalty.modes):
             if modes.vectors is None and basis.band == 1:
                 maps.append(None)

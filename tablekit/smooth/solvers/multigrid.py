@@ -7,7 +7,6 @@ It never overshoots, so the cycle is positive definite whatever the data.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -83,7 +82,7 @@ class Cycle:
             if small
             else level.coarser(stiffness >= min(stiffness.max() / 30, stiffness.max() - 1))
         )
-        self.matrix: Any = layout.assemble_diagonals(tensor) if top or not small else None
+        self.matrix = layout.assemble_diagonals(tensor) if top or not small else np.empty(0)
         self.direct = (
             BandedCholesky._in_place(layout.assemble(tensor), layout.bandwidth) if small else None
         )
@@ -91,7 +90,8 @@ class Cycle:
         if self.direct:
             return
         self.factor = _incomplete_factor(self.matrix, layout.offsets)
-        self.coarse, self.rows = (Cycle(below[0], lam, False), below[1]) if below else (None, [])
+        self.coarse: Cycle | None = Cycle(below[0], lam, False) if below else None
+        self.rows = below[1] if below else []
 
     def multiply(self, x: Array, rhs: Array | None = None) -> Array:
         return stencil.multiply(self.matrix, self.layout.offsets, x, rhs)

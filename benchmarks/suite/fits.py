@@ -1,0 +1,107 @@
+"""Each public fit: its time, its peak memory and its iterations."""
+
+import numpy as np
+import pandas as pd
+
+import tablekit as tk
+
+from . import inputs
+
+
+def long_table(chained):
+    data = inputs.panel(1_000_000, 100_000, 4000, chained=chained)
+    return lambda: tk.additive(tk.Table.from_long(data, axes=["row", "col"], value="y"))
+
+
+def on(fitter, *data, **options):
+    return lambda: fitter(*data, **options)
+
+
+def holed(**options):
+    return on(tk.bilinear, inputs.two_way(1000, 500, rank=2, missing=0.3), 2, **options)
+
+
+def mortality(fitter, **options):
+    deaths, exposure = inputs.mortality(100, 60)
+    return on(fitter, deaths, family="poisson", exposure=exposure, **options)
+
+
+CASES = {
+    "polish tiny": lambda: on(tk.median_polish, inputs.two_way(12, 7)),
+    "polish square": lambda: on(tk.median_polish, inputs.two_way(2000, 2000)),
+    "polish tall": lambda: on(tk.median_polish, inputs.two_way(100_000, 40)),
+    "polish frame": lambda: on(
+        tk.median_polish, pd.DataFrame(inputs.two_way(1000, 1000, missing=0.2))
+    ),
+    "groups": lambda: on(tk.median_polish_groups, *inputs.probe_sets(5000, 100, ragged=True)),
+    "additive complete": lambda: on(tk.additive, inputs.two_way(2000, 2000)),
+    "additive random": lambda: long_table(False),
+    "additive chained": lambda: long_table(True),
+    "bilinear complete": lambda: on(tk.bilinear, inputs.two_way(2000, 2000, rank=2), 2),
+    "bilinear holes": holed,
+    "bilinear robust": lambda: holed(robust=True),
+    "Lee-Carter": lambda: mortality(tk.bilinear, main="rows"),
+    "smooth diagonal": lambda: on(tk.smooth_table, inputs.image(2000, 2000), k=60),
+    "smooth banded": lambda: on(tk.smooth_table, inputs.image(1000, 1000, missing=0.3), k=40),
+    "smooth iterative": lambda: on(
+        tk.smooth_table, inputs.image(500, 400, gap=True), k=90, solver="iterative"
+    ),
+    "smooth few points": lambda: on(tk.smooth_points, *inputs.points(1000), k=10),
+    "smooth many points": lambda: on(tk.smooth_points, *inputs.points(1_000_000), k=40),
+    "smooth robust": lambda: on(tk.smooth_points, *inputs.points(50_000), k=20, robust=True),
+    "smooth counts": lambda: mortality(tk.smooth_table, k=20),
+    "Whittaker": lambda: on(
+        tk.smooth_table, inputs.image(200_000, 1)[:, 0], bases=tk.Whittaker(), lam=1e4
+    ),
+    "thin plate": lambda: on(tk.thin_plate, *inputs.points(10_000), k=100),
+}
+
+
+class Fits:
+    params, param_names = list(CASES), ["case"]
+
+    def setup(self, case):
+        self.fit = CASES[case]()
+
+    def time_fit(self, case):
+        self.fit().residuals()
+
+    def peakmem_fit(self, case):
+        self.fit()
+
+    def track_iterations(self, case):
+        return int(np.sum(self.fit().n_iter))
+
+    # Pinned, so that editing this file keeps the history.
+    time_fit.version = peakmem_fit.version = track_iterations.version = "1"
+
+
+class Inference:
+    params, param_names = (
+        ["select_rank", "nonadditivity", "anova", "predict", "standard_error"],
+        ["call"],
+    )
+
+    def setup(self, call):
+        x, new = inputs.two_way(600, 400, rank=2), inputs.points(200_000, seed=1)[0]
+        smooth = tk.smooth_points(*inputs.points(10_000), k=30)
+        self.call = {
+            "select_rank": on(tk.select_rank, x),
+            "nonadditivity": on(tk.nonadditivity, x),
+            "anova": tk.bilinear(x, 2).anova,
+            "predict": on(smooth.predict, new),
+            "standard_error": on(smooth.standard_error, new),
+        }[call]
+
+    def time_call(self, call):
+        self.call()
+
+    time_call.version = "1"
+
+
+def track_smoothing_error():
+    x, y = inputs.points(20_000)
+    return float(np.std(tk.smooth_points(x, y).fitted() - inputs.surface(*x.T)))
+
+
+track_smoothing_error.version = "1"

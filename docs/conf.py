@@ -1,0 +1,11 @@
+project = "tablekit"
+author = "the tablekit developers"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "numpydoc"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 2
+exclude_patterns = ["_build"]
+html_theme = "furo"
+default_role = "literal"
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+numpydoc_show_class_members = False
