@@ -95,3 +95,18 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         tk.additive(np.eye(3)).save(path)
     assert list(tmp_path.iterdir()) == [path] and len(tk.load(path).row) == 2
+
+
+def test_a_saved_fit_asks_for_what_it_left_behind(rng):
+    counts = rng.poisson(20, (5, 5))
+    poisson, weighted, long = pickle.loads(pickle.dumps([
+        tk.bilinear(counts, family="poisson", exposure=counts + 1),
+        tk.additive(counts, weights=counts),
+        tk.smooth_table(pd.DataFrame(counts).stack()),
+    ]))  # fmt: skip
+    with pytest.raises(ValueError, match="pass exposure="):
+        poisson.residuals(counts)
+    with pytest.raises(ValueError, match="had weights"):
+        weighted.anova(counts)
+    with pytest.raises(ValueError, match="pass x"):
+        long.predict()

@@ -137,6 +137,8 @@ class Axes:
     def positions(self, axis: int, wanted: Any, argument: str) -> Array:
         """Level numbers of labels; an axis without labels is labelled by position."""
         known, wanted = self.levels(axis), as_labels(wanted)
+        if wanted.ndim != 1:
+            raise ValueError(f"{argument} takes flat lists of labels, not shape {wanted.shape}")
         if self.labels[axis] is not None and (label := repeated_label(known)):
             raise ValueError(
                 f"{argument} cannot be matched by label: {label} repeats on {self.title(axis)}"

@@ -103,6 +103,17 @@ def require_observations(count: int, argument: str) -> None:
         raise ValueError(f"{argument} has no observations: every value is missing or has no weight")
 
 
+def require_few_axes(count: int) -> None:
+    if count > 32:
+        raise ValueError(f"{count} axes are too many; at most 32 are supported")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def optional(module: str, extra: str) -> ModuleType:
     """Import a package that an extra provides."""
     try:

@@ -12,6 +12,8 @@ from tablekit._core.axes import Axes, same_labels
 from tablekit._core.checks import Array
 from tablekit._core.dask_source import dense_source
 from tablekit._core.display import Summary
+from tablekit._core.long import columns_of, is_frame
+from tablekit._core.refusals import refuse_if
 from tablekit._core.sources import CodedSource
 from tablekit._core.table import Table, as_table
 from tablekit._core.threads import count_workers
@@ -28,7 +30,7 @@ class Fit:
     _axes: Axes
     _table: Table | None = None
     _workers: int | None = None
-    _whole: bool = True  # whether the data were a dense table without exposure
+    _form: tuple[str, ...] = ()  # which of "long", "weights" and "exposure" the data were or had
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -62,13 +64,15 @@ class Fit:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return copy.copy(self)
 
-    def _data(self, data: Any = None, exposure: Any = None) -> Table:
-        """The fit's own data, or other data on the same levels."""
+    def _data(self, data: Any = None, exposure: Any = None, weighted: bool = False) -> Table:
+        """The fit's own data, or other data on the same levels; `weighted` if weights matter."""
         if data is None:
             if self._table is None:
                 raise ValueError("a saved fit leaves its data behind; pass them to this method")
-            return self._table._with("exposure", exposure)
-        table = as_table(data, exposure=exposure)
+            return self._complete(self._table._with("exposure", exposure))
+        if "long" in self._form and is_frame(data) and set(self.names) < set(columns_of(data)):
+            raise TypeError("data is a long frame; pass Table.from_long(...), as to the fit")
+        table = self._complete(as_table(data, exposure=exposure), weighted)
         source, axes = table._source, table._axes
         if len(axes.shape) != len(self._axes.shape):
             raise ValueError(
@@ -90,10 +94,29 @@ class Fit:
         source = replace(source, shape=self._axes.shape, codes=tuple(codes))
         return Table._of(source, replace(self._axes, records=axes.records))
 
+    def _complete(self, table: Table, weighted: bool = False) -> Table:
+        """Refuse data that lack what the fit's own had."""
+        if "exposure" in self._form and table._source.exposure is None:
+            raise ValueError(
+                "the fit had exposure, which a saved fit leaves behind; pass exposure="
+            )
+        refuse_if(table._source.exposure is not None and not self._counts, "exposure")
+        if weighted and "weights" in self._form and table._source.weights is None:
+            raise ValueError(
+                "the fit had weights, and this needs them: pass Table(values, weights=...) as "
+                "data, or (x, y, weights) for points"
+            )
+        return table
+
+    @property
+    def _counts(self) -> bool:
+        """Whether the fit is of a family that takes exposure."""
+        return False
+
     def _cells(self, data: Any = None, exposure: Any = None) -> Table:
         """As `_data`, for results that need only to know where the data lie."""
-        if data is None and self._table is None and self._whole:
-            return self._blank()._with("exposure", exposure)
+        if data is None and self._table is None and "long" not in self._form:
+            return self._complete(self._blank()._with("exposure", exposure))
         return self._data(data, exposure)
 
     def _blank(self) -> Table:
@@ -106,5 +129,11 @@ class Fit:
 
 def bound_to(table: Table, workers: int | None) -> dict[str, Any]:
     """The fields of `Fit` for a fit of this table."""
-    whole = not table._long and table._source.exposure is None
-    return {"_axes": table._axes, "_table": table, "_workers": workers, "_whole": whole}
+    source = table._source
+    form = {
+        "long": source.long,
+        "weights": source.weights is not None,
+        "exposure": source.exposure is not None,
+    }
+    held = tuple(name for name, there in form.items() if there)
+    return {"_axes": table._axes, "_table": table, "_workers": workers, "_form": held}

@@ -1,13 +1,13 @@
 """Reading long data: columns by name, and labels as level codes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from tablekit._core.axes import Axes, as_labels
-from tablekit._core.checks import Array, is_from
+from tablekit._core.checks import Array, is_from, require_few_axes
 from tablekit._core.reading import column_numbers, read_dense
 from tablekit._core.sources import BLOCK, CodedSource
 from tablekit._core.threads import count_workers, ordered_map
@@ -26,10 +26,25 @@ def is_frame(data: Any) -> bool:
     return isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data)
 
 
+def index_of(columns: Mapping[Any, Any]) -> Any:
+    """The pandas index of the first column that has one."""
+    return next((c.index for c in columns.values() if is_from(c, "pandas", "Series")), None)
+
+
+def _aligned(columns: dict[Any, Any], argument: str) -> dict[Any, Any]:
+    index = index_of(columns)
+    for name, column in columns.items():
+        if is_from(column, "pandas", "Series") and not column.index.equals(index):
+            own, first = (Axes((len(one),), (one,), (None,)) for one in (column.index, index))
+            order = first.aligned(np.arange(len(column)), own, f"column {name!r} of {argument}")
+            columns[name] = column.iloc[order]
+    return columns
+
+
 def columns_of(data: Any, argument: str = "data") -> dict[Any, Any]:
     """The columns of a dict or any dataframe, by name."""
     if isinstance(data, Mapping):
-        return dict(data)
+        return _aligned(dict(data), argument)
     if is_from(data, "pandas", "DataFrame"):
         if not data.columns.is_unique:
             name = data.columns[data.columns.duplicated()][0]
@@ -66,7 +81,7 @@ def encode(column: Any, argument: str) -> Coded:
             ) from None
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
         return _encode_array(np.asarray(column))
-    codes, levels = column.factorize(sort=True)
+    codes, levels = as_labels(column).factorize(sort=True)
     levels = as_labels(levels)
     if is_from(levels, "pandas", "CategoricalIndex"):
         levels = levels.remove_unused_categories()
@@ -78,6 +93,10 @@ def encode(column: Any, argument: str) -> Coded:
 
 def _encode_series(column: Any) -> Coded:
     if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        if column.dtype.is_integer() and column.null_count():
+            return _encode_array(
+                np.ma.array(column.fill_null(0).to_numpy(), mask=column.is_null().to_numpy())
+            )
         return _encode_array(column.to_numpy())
     text = column.cast(nw.String)
     levels = text.drop_nulls().unique().sort().to_list()
@@ -128,13 +147,16 @@ def read_long(
     data: Any, axes: Any, value: Any, weight: Any, exposure: Any
 ) -> tuple[CodedSource, Axes]:
     columns = columns_of(data)
-    names = tuple(axes) if isinstance(axes, list | tuple) else (axes,)
+    names = tuple(axes) if np.iterable(axes) and not isinstance(axes, str) else (axes,)
+    require_few_axes(len(names))
     if not names or len(set(names)) < len(names):
         raise ValueError(f"axes must name one or more different columns, not {axes!r}")
     extras = {"weight": weight, "exposure": exposure}
     asked = [("axes", name) for name in names] + [("value", value)]
     asked += [(option, name) for option, name in extras.items() if name is not None]
     for option, name in asked:
+        if not isinstance(name, Hashable):
+            raise TypeError(f"{option} must be the name of a column; put the array in data first")
         if name not in columns:
             raise ValueError(f"{option} names the column {name!r}, but data has {list(columns)}")
     n = len(columns[value])
@@ -152,7 +174,11 @@ def read_long(
             raise ValueError(f"column {name!r} has no labels: every entry is null")
     nulls = [one.null for one in coded if one.null is not None]
     numbers = [
-        None if name is None else numbers_of(columns[name], "data")
+        None
+        if name is None
+        else numbers_of(
+            columns[name], "data" if hasattr(columns[name], "name") else f"column {name!r}"
+        )
         for name in (value, weight, exposure)
     ]
     shape = tuple(len(one.levels) for one in coded)
@@ -163,6 +189,16 @@ def read_long(
     if is_from(data, "pandas", "DataFrame"):
         return source, Axes(shape, labels, names, "pandas", data.index)
     return source, Axes(shape, labels, names)
+
+
+def read_stacked(series: Any) -> tuple[CodedSource, Axes]:
+    index = series.index
+    columns: dict[Any, Any] = {
+        level: index.get_level_values(level) for level in range(index.nlevels)
+    }
+    data: dict[Any, Any] = {**columns, "value": series.reset_index(drop=True)}
+    source, axes = read_long(data, list(columns), "value", None, None)
+    return source, Axes(axes.shape, axes.labels, tuple(index.names), "pandas", index)
 
 
 def read_sparse(matrix: Any) -> CodedSource:

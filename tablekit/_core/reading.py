@@ -14,7 +14,8 @@ from tablekit._core.checks import Array, is_from
 _LABEL_NAME = re.compile(
     r"(?i)unnamed: \d+|(.*[ _.])?(id|index|year|month|day|week|age|code|key|label|row|no|time)s?"
 )
-_TOTAL = re.compile(r"(?i)\s*(grand |row |column )?(totals?|sum)\s*")
+_PLAIN = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_TOTAL = re.compile(r"(?i)\s*(grand |row |column )?(totals?|sum|all)\s*")
 
 
 def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Axes]:
@@ -41,7 +42,10 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
         frame = nw.from_native(data, eager_only=True)
         columns = [column_numbers(frame[name], argument) for name in frame.columns]
         values = np.array(columns, ndmin=2).T
-        return values, Axes(values.shape, (None, np.array(frame.columns)), (None, None))
+        axes = Axes(values.shape, (None, np.array(frame.columns)), (None, None))
+        if hints and values.size:
+            _warn_of_non_data(values, axes, argument)
+        return values, axes
     elif nw.dependencies.is_into_series(data):
         values = column_numbers(nw.from_native(data, series_only=True), argument)
     elif isinstance(data, np.memmap | np.ma.MaskedArray) or hasattr(data, "chunks"):
@@ -84,15 +88,19 @@ def _real(values: Any, argument: str) -> Any:
         return values
     if kind not in "OUS" or not isinstance(values, np.ndarray):
         raise TypeError(f"{argument} has dtype {values.dtype}, but must hold real numbers")
-    out = np.full(values.shape, np.nan)
+    out, spelled = np.full(values.shape, np.nan), None
     for position, value in np.ma.ndenumerate(values):
         if _is_number(value):
             out[position] = value
+        elif isinstance(value, str) and _PLAIN.fullmatch(value):
+            spelled = spelled or value
         elif value is not None and not is_from(value, "pandas.api.typing", "NAType"):
             raise TypeError(
                 f"{argument} has {shown(value)} at position {', '.join(map(str, position))}; "
                 "it must hold numbers, with NaN or None for missing cells"
             )
+    if spelled:
+        raise TypeError(f"{argument} has the text {shown(spelled)}; convert it with astype(float)")
     return out
 
 
@@ -119,8 +127,7 @@ def column_numbers(column: Any, argument: str) -> Array:
 
 def _diagnose_text(values: list[Any]) -> tuple[Any, str]:
     """A value that shows why a column is not numeric, and the cure."""
-    plain = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-    odd = [value for value in values if not plain.fullmatch(str(value))]
+    odd = [value for value in values if not _PLAIN.fullmatch(str(value))]
     if not odd:
         return values[0], "convert the column with astype(float)"
     text = str(odd[0])
@@ -145,13 +152,12 @@ def _read_pandas(frame: Any, argument: str, hints: bool) -> tuple[Array, Axes]:
         values = frame.to_numpy()
     else:
         values = np.array([column_numbers(column, argument) for _, column in frame.items()]).T
-    if hints and values.size:
-        _warn_of_non_data(frame, values, argument)
     labels = (frame.index, frame.columns)
     names = tuple(index.name for index in labels)
-    return values, Axes(
-        values.shape, labels, names if names[0] != names[1] else (None,) * 2, "pandas"
-    )
+    axes = Axes(values.shape, labels, names if names[0] != names[1] else (None, None), "pandas")
+    if hints and values.size:
+        _warn_of_non_data(values, axes, argument)
+    return values, axes
 
 
 def without_padding(frame: Any) -> Any:
@@ -173,9 +179,9 @@ def without_padding(frame: Any) -> Any:
     return frame
 
 
-def _warn_of_non_data(frame: Any, values: Array, argument: str) -> None:
-    name = frame.columns[0]
-    if is_from(frame.index, "pandas", "RangeIndex") and frame.index.name is None:
+def _warn_of_non_data(values: Array, axes: Axes, argument: str) -> None:
+    index, name = axes.labels[0], axes.labels[1][0]
+    if index is None or (is_from(index, "pandas", "RangeIndex") and index.name is None):
         first = values[:, 0] if _LABEL_NAME.fullmatch(str(name)) else values[:0, 0]
         first = first[~np.isnan(first)].astype(float)
         steps = np.diff(first)
@@ -184,13 +190,13 @@ def _warn_of_non_data(frame: Any, values: Array, argument: str) -> None:
                 f"column {shown(name)} of {argument} looks like row labels, but is fitted as data; "
                 "if it holds labels, use read_csv(index_col=0) or set_index"
             )
-    for kind, labels in (("row", frame.index), ("column", frame.columns)):
-        if labels.dtype.kind == "O":
+    for kind, labels in zip(("row", "column"), axes.labels):
+        if labels is not None and labels.dtype.kind in "OU":
             # Totals stand at the edges; a scan of a million labels would cost more than the fit.
             edges = labels.tolist() if len(labels) <= 64 else [*labels[:2], *labels[-4:]]
             for label in edges:
                 if isinstance(label, str) and _TOTAL.fullmatch(label):
                     checks.warn(
-                        f"{kind} {label!r} of {argument} looks like a total, but is fitted as "
+                        f"{kind} {shown(label)} of {argument} looks like a total, but is fitted as "
                         "data; drop it if it is one"
                     )

@@ -5,12 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tablekit._core.blocks import Block
-from tablekit._core.checks import EPS, Array
-from tablekit._core.sources import Source
+from tablekit._core.checks import Array
 
 _MEMORY = 6  # steps that extrapolation looks back on
-_SAMPLE = 2**17  # residuals that a robust scale is taken from
 
 
 class Proposal(NamedTuple):
@@ -92,40 +89,3 @@ def _candidates(
     yield target
     for halving in range(1, 25):
         yield point + step / 2**halving
-
-
-def pulled_in(fit: Callable[[Block], Array], reach: float, block: Block) -> Block:
-    """The block with no value farther from the fit than `reach`, at unit weight."""
-    centre = fit(block)
-    bound = reach if block.weights is None else reach / np.sqrt(block.weights.clip(1e-300))
-    moved = np.subtract(block.values, centre, out=np.empty_like(centre))
-    np.clip(moved, -bound, bound, out=moved)
-    return block._replace(values=np.add(moved, centre, out=moved))
-
-
-def robust_sigma(
-    source: Source, fit: Callable[[Block], Array], n_fitted: float, workers: int
-) -> float:
-    """The median absolute residual as a standard deviation, allowing for what was fitted."""
-    share = _SAMPLE / source.size
-
-    def sizes(block: Block) -> tuple[Array, Array]:
-        size, values = block.values - fit(block), block.values
-        if block.weights is not None:
-            size = size * np.sqrt(block.weights)
-            values = values * np.sqrt(block.weights)
-        if share < 1:
-            # Steps of the golden ratio never fall in with the period of a row.
-            spots = np.arange(1 + int(share * size.size)) * 0.6180339887498949 % 1
-            places = np.unravel_index((spots * size.size).astype(np.intp), size.shape)
-            size, values = size[places], values[places]
-        present = ~np.isnan(size)
-        return np.abs(size[present]), np.abs(values[present])
-
-    size, values = map(np.concatenate, zip(*source.map(sizes, workers)))
-    if not len(size):
-        return 1.0
-    n_obs = len(size) / min(share, 1)
-    freedom = max(1 - n_fitted / n_obs, 0.25)
-    floor = max(64 * EPS * float(np.median(values[::8])), 1e-100)
-    return max(1.4826 * float(np.median(size)) / freedom**0.5, floor)

@@ -131,11 +131,18 @@ class _Changed(Source):
 def check_out(out: Any, source: Source) -> None:
     if getattr(out, "shape", None) != source.values.shape or np.dtype(out.dtype).kind != "f":
         raise ValueError(f"out must be a floating-point array of shape {source.values.shape}")
-    if isinstance(out, np.ndarray) and any(
-        isinstance(held, np.ndarray) and np.may_share_memory(out, held)
-        for held in (source.values, source.weights, source.exposure)
-    ):
+    if any(_overlap(out, held) for held in (source.values, source.weights, source.exposure)):
         raise ValueError("out overlaps the data, which is never modified; pass another array")
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    """In memory, or as two handles on one file or store."""
+    mapped = isinstance(a, np.memmap) and isinstance(b, np.memmap) and a.filename
+    if mapped and (a.filename, a.offset) == (b.filename, b.offset):
+        return True
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return bool(np.may_share_memory(a, b))
+    return a is b or (hasattr(a, "store_path") and a.store_path == getattr(b, "store_path", None))
 
 
 def _laid_out_like(piece: Array, block: Block) -> bool:

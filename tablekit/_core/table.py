@@ -13,7 +13,7 @@ from tablekit._core.axes import Axes, naming_cells, same_labels
 from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array
 from tablekit._core.dask_source import dense_source, is_lazy
-from tablekit._core.long import read_long, read_sparse
+from tablekit._core.long import is_frame, read_long, read_sparse, read_stacked
 from tablekit._core.reading import read_dense
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources import CodedSource, Source
@@ -25,7 +25,8 @@ class Table(NDArrayOperatorsMixin):
     Parameters
     ----------
     values : array_like, DataFrame or DataArray
-        Any number of axes. NaN, a mask or a null marks a missing cell.
+        Any number of axes. NaN, a mask or a null marks a missing cell. A Series with a
+        MultiIndex is a long table with one axis per level.
     labels : sequence or dict, optional
         The labels of each axis. A dict also names the axes.
     names : sequence of str, optional
@@ -52,6 +53,8 @@ class Table(NDArrayOperatorsMixin):
     ) -> None:
         if isinstance(values, Table):
             self._source, axes = values._source, values._axes
+        elif checks.is_from(values, "pandas", "Series") and values.index.nlevels > 1:
+            self._source, axes = read_stacked(values)
         else:
             array, axes = read_dense(values, "table")
             if not axes.shape or 0 in axes.shape:
@@ -60,6 +63,7 @@ class Table(NDArrayOperatorsMixin):
                     " (if it came from read_csv, check sep=)"
                 )
             self._source = dense_source(array)
+        checks.require_few_axes(len(axes.shape))
         self._axes = axes if labels is None and names is None else axes.relabelled(labels, names)
         if weights is not None:
             self._source = self._with("weights", weights)._source
@@ -164,7 +168,7 @@ class Table(NDArrayOperatorsMixin):
         pl = checks.optional("polars", "polars")
         labels = [np.asarray(one) for one in self.labels]
         columns = [
-            pl.Series(self._axes.name(axis), one.tolist() if one.dtype == object else one)[code]
+            pl.Series(self._axes.name(axis), _plain_labels(one))[code]
             for axis, (one, code) in enumerate(zip(labels, codes))
         ]
         values = pl.Series("value", self._loaded().ravel()[kept], nan_to_null=True)
@@ -185,14 +189,7 @@ class Table(NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.signature:
             arrays = (np.asarray(x) if isinstance(x, Table) else x for x in inputs)
             return getattr(ufunc, method)(*arrays, **options)
-        operands = [
-            self._matching(x, "the other operand")
-            if isinstance(x, Table)
-            or checks.is_from(x, "pandas", "DataFrame")
-            or hasattr(x, "dims")
-            else x
-            for x in inputs
-        ]
+        operands = [self._operand(x) for x in inputs]
         results = ufunc(*operands, **options)
         tables = []
         for result in results if ufunc.nout > 1 else [results]:
@@ -200,6 +197,25 @@ class Table(NDArrayOperatorsMixin):
                 raise ValueError(f"the result has shape {result.shape}, unlike the table")
             tables.append(self._replacing(values=result))
         return tuple(tables) if ufunc.nout > 1 else tables[0]
+
+    def _operand(self, other: Any) -> Any:
+        """In float64, with NaN for a mask, and aligned with this table if it has labels."""
+        if checks.is_from(other, "pandas", "Series") and len(self.shape) == 2 and not self._long:
+            # As in pandas, a Series runs along the columns.
+            columns = Axes(self.shape[1:], self._axes.labels[1:], self.names[1:])
+            other = columns.aligned(*read_dense(other, "the Series"), "the Series")
+        elif (
+            isinstance(other, Table)
+            or is_frame(other)
+            or checks.is_from(other, "pandas", "Series")
+            or hasattr(other, "dims")
+        ):
+            other = self._matching(other, "the other operand")
+        if is_lazy(other):
+            return other.astype(float)
+        if not hasattr(other, "shape") or not other.shape:
+            return other
+        return np.ma.filled(other[...].astype(float, copy=False), np.nan)
 
     def __bool__(self) -> bool:
         return bool(self._loaded())
@@ -231,6 +247,8 @@ class Table(NDArrayOperatorsMixin):
         if array is None:
             return self
         refuse_if(getattr(self._source, option) is not None, f"{option} twice")
+        if option == "exposure" and np.isscalar(array):
+            array = np.broadcast_to(checks.number(option, array), self.values.shape)
         return self._replacing(**{option: self._matching(array, option)})
 
     def _replacing(self, **arrays: Any) -> "Table":
@@ -289,6 +307,14 @@ class Table(NDArrayOperatorsMixin):
 
     def _repr_html_(self) -> str:
         return display.as_html(self._rows(), self._title())
+
+
+def _plain_labels(labels: Array) -> Any:
+    """Labels of mixed or compound types become text."""
+    if labels.dtype != object:
+        return labels
+    kinds = set(map(type, labels))
+    return list(map(display.text, labels)) if len(kinds) > 1 or tuple in kinds else labels.tolist()
 
 
 def as_table(table: Any, weights: Any = None, exposure: Any = None) -> Table:

@@ -98,7 +98,13 @@ def _index_parts(index: Any) -> tuple[Any, ...]:
     if is_from(index, "pandas", "PeriodIndex"):
         return "PeriodIndex", index.asi8, index.freqstr
     if is_from(index, "pandas", "DatetimeIndex"):
-        zone = index.tz and str(index.tz)
+        # A zone without a name that opens again is saved as the same instants in UTC.
+        named = (
+            isinstance(index.tz, datetime.timezone)
+            or hasattr(index.tz, "key")
+            or hasattr(index.tz, "zone")
+        )
+        zone = index.tz and (str(index.tz) if named else "UTC")
         return "DatetimeIndex", (index.tz_convert(None) if zone else index).to_numpy(), zone
     if isinstance(index.dtype, np.dtype):
         return "Index", index.to_numpy(), None

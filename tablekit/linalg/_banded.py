@@ -109,6 +109,8 @@ class BandedCholesky:
         from scipy import sparse
 
         rows = sparse.csr_array(rows, dtype=float, copy=True)
+        if rows.ndim != 2 or not np.isfinite(rows.data).all():
+            raise ValueError("rows must be a finite matrix")
         rows.eliminate_zeros()
         rows = rows[np.diff(rows.indptr) > 0]
         starts, columns = rows.indptr.astype(np.intp), rows.indices.astype(np.intp)

@@ -191,7 +191,7 @@ class Cyclic:
 
     def _compile(self, k: int, axis: Placement) -> Compiled:
         (start, end), seen = self.period, axis.distinct
-        counted = len(seen) == end - start + 1 and (seen % 1 == 0).all()
+        counted = (start != 0 or len(seen) == end + 1) and (seen % 1 == 0).all() and len(seen) > 2
         if counted and seen[-1] - seen[0] == end - start:
             raise ValueError(
                 f"period=({start:g}, {end:g}) makes {seen[0]:g} and {seen[-1]:g} of {axis.title} "

@@ -12,7 +12,9 @@ from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array, is_from
 from tablekit._core.long import encode, numbers_of
 
-_ISO_DATE = re.compile(r"\s*\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?)?\s*")
+_ISO_DATE = re.compile(
+    r"\s*\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?)?\s*"
+)
 _DAY = np.timedelta64(1, "D")
 
 
@@ -75,6 +77,8 @@ def as_numbers(values: Any, argument: str) -> tuple[Array, bool]:
 def _parse(item: Any, argument: str) -> tuple[float, bool]:
     if item is None or item != item:
         return np.nan, False
+    if isinstance(item, str) and (match := _ISO_DATE.fullmatch(item)) and match["zone"]:
+        item = datetime.datetime.fromisoformat(item.strip())
     if isinstance(item, datetime.datetime) and item.tzinfo:
         item = item.astimezone(datetime.UTC).replace(tzinfo=None)
     try:
@@ -120,13 +124,17 @@ class Scale(NamedTuple):
                 if self.labels is None:
                     raise
             else:
-                textual = self.labels is not None and _plain(values).dtype.kind in "OUM"
-                if not (textual and np.asarray(self.labels).dtype.kind in "OUM"):
-                    if dated and not self.dated:
-                        raise TypeError(
-                            f"{argument} holds dates, but that axis was fitted to numbers"
-                        )
+                if dated == self.dated and (
+                    dated or _plain(values).dtype.kind not in "OU" or self.labels is None
+                ):
                     return numbers
+                if self.labels is None or _plain(values).dtype.kind in "fiumb":
+                    if np.isnan(numbers).all():
+                        return numbers
+                    kinds = ("dates", "numbers")[:: 1 if dated else -1]
+                    raise TypeError(
+                        f"{argument} holds {kinds[0]}, but that axis was fitted to {kinds[1]}"
+                    )
         codes, wanted, null = encode(values, argument)
         if not len(wanted):
             return np.full(len(codes), np.nan)

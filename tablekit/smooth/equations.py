@@ -31,6 +31,10 @@ class Undetermined(ValueError):
         )
 
 
+class UndeterminedLevel(Undetermined):
+    """The same, within one level; the second argument has its coordinate on each such axis."""
+
+
 @dataclass(frozen=True, eq=False)
 class Equations:
     """B'WB, B'Wr and r'Wr, where r is the data less the smooth with coefficients `origin`."""
@@ -111,11 +115,15 @@ def _null_fit(equations: Equations, penalty: Penalty) -> Array:
     scale = 1 / np.sqrt(gram.diagonal(0, 1, 2).clip(1e-300))
     values, vectors = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None])
     if not values.min() > 1e-13:
-        where = " within each level of an axis that is not smoothed" if apart else ""
-        raise Undetermined(
-            f"the data do not determine the smooth's straight-line part{where}: they need "
-            f"{count} or more points that are spread over every axis, not along one line or edge"
+        message = (
+            f"the data do not determine the smooth's straight-line part: they need {count} or "
+            "more points that are spread over every axis, not along one line or edge"
         )
+        if apart:
+            level = np.unravel_index(values[:, 0].argmin(), [rhs.shape[axis] for axis in apart])
+            places = {a: bases[a].levels[i] for a, i in zip(apart, level)}  # type: ignore[index]
+            raise UndeterminedLevel(message, places)
+        raise Undetermined(message)
     moved = rhs.transpose(apart + joint)
     along = (moved.reshape(-1, 1, count) * scale[:, None]) @ vectors / values[:, None]
     fit = (along @ vectors.swapaxes(1, 2) * scale[:, None]).reshape(moved.shape)

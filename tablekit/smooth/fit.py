@@ -59,12 +59,10 @@ class SmoothFit(Surface):
     def _of(cls, fitted: Fitted, settings: Settings, **rest: Any) -> "SmoothFit":
         at = fitted.solution
         if not fitted.converged:
-            cure = "raise max_iter; for counts or proportions, look for all-zero or separated data"
-            checks.warn_unconverged(
-                "the smooth",
-                fitted.n_iter,
-                cure if not fitted.family.linear else "raise max_iter or tol",
-            )
+            cure = "raise max_iter or tol"
+            if fitted.family.known_scale:
+                cure += "; all-zero counts and separated classes have no finite fit"
+            checks.warn_unconverged("the smooth", fitted.n_iter, cure)
         fit = cls(
             _coef=at.equations.origin + at.step,
             _lam=np.where((settings.lam > 0) & (at.lam > 0), settings.lam, at.lam),
@@ -212,7 +210,7 @@ class SmoothFit(Surface):
                 )
                 fitted = smoother.reusing(self._solution, equations, self.solver)
         self._require_same_gaps(fitted.n_obs)
-        kept = ("_axes", "_workers", "_whole", "_bases", "_levels", "_scales", "_support")
+        kept = ("_axes", "_workers", "_form", "_bases", "_levels", "_scales", "_support")
         return self._of(
             fitted, settings, _table=table, **{name: getattr(self, name) for name in kept}
         )

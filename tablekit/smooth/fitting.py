@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block
 from tablekit._core.checks import EPS, Array
-from tablekit._core.families import Bisquare, Family, NegativeBinomial, present_sum
-from tablekit._core.reweighting import Proposal, pulled_in, reweight, robust_sigma
+from tablekit._core.families import Bisquare, Family, Gamma, NegativeBinomial
+from tablekit._core.reweighting import Proposal, reweight
+from tablekit._core.robust import robust_sigma
 from tablekit._core.sources import Source
 from tablekit.smooth import solvers
 from tablekit.smooth.compiled import Compiled
+from tablekit.smooth.dispersion import better_theta
 from tablekit.smooth.equations import Equations, Undetermined, accumulate, gaussian_equations
+from tablekit.smooth.outliers import resistant_start
 from tablekit.smooth.penalty import Penalty
 from tablekit.smooth.selection import Criterion, Search, Selected
+from tablekit.smooth.solvers.protocol import Solver
 from tablekit.smooth.space import Space
 
 TOL = 1e-3
@@ -26,7 +29,7 @@ MAX_ITER = 200
 # estimate the variance that makes the weighted fit's standard errors right.
 _BISQUARE_COUNT = 0.8603
 _SCALE_UPDATES = 8
-_LARGEST_THETA = 1e6
+_ROBUST_CHOICES = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,32 +75,45 @@ class Smoother:
         self.structure = Penalty(space.bases)
         self.wanted = np.zeros(len(space.bases))
         self.wanted[self.structure.axes] = settings.lam[self.structure.axes]
-        self.n_proposals, self.rounding = 0, 0.0
+        self.at: Any = None
+        self.n_proposals, self.n_choices, self.rounding = 0, 0, 0.0
+        self.far = not self.family.linear
 
     def run(self) -> Fitted:
-        source, settings = self.source, self.settings
-        if not self.family.linear:
-            family, argument = self.family, "table" if self.space.levels else "y"
-            list(source.map(lambda block: family.check(block, argument), self.workers))
-            source = source.through(self.family.starting, weighted=True)
-        equations = gaussian_equations(source, self.space, self.structure, self.workers)
-        self.kind = solvers.choose(
-            settings.solver, equations, self.structure, settings.method, settings.reweighted
-        )
-        self.n_obs, self.first_weight = int(equations.n_obs), equations.weight
+        source, settings, family = self.source, self.settings, self.family
         if not settings.reweighted:
-            _, converged, n_iter = self._select(equations, settings.max_iter)
+            _, converged, n_iter = self._select(self._gaussian(source), settings.max_iter)
             return self._finish(converged, n_iter)
-        self.rounding = equations.rounding if self.family.linear else 4 * EPS * equations.weight
-        # The start needs only the right region of lam.
-        self._select(equations, 1, thorough=False)
-        if isinstance(self.family, Bisquare):
-            self._resist_outliers()
-        coef = (self.at.equations.origin + self.at.step).ravel()
+        if isinstance(family, Bisquare):
+            resistant_start(source, self.space, self._rough_fit, self.workers)
+        else:
+            argument = "table" if self.space.levels else "y"
+            list(source.map(lambda block: family.check(block, argument), self.workers))
+            self._rough_fit(source.through(family.starting, weighted=True))
+        equations = self.at.equations
+        self.rounding = equations.rounding if family.linear else 4 * EPS * equations.weight
+        coef = (equations.origin + self.at.step).ravel()
+        if isinstance(family, Gamma):
+            # The mean of the logs can lie far below the log of the mean. The basis sums to one.
+            working = self.linearise(coef)[1]
+            coef += math.log1p(working.rhs.sum() / working.weight)
         self.retune(coef, 0)
         tol = settings.tol / math.sqrt(self.n_obs)
         _, converged, n_iter = reweight(self, coef, tol, settings.max_iter, self.tick)
         return self._finish(converged, n_iter)
+
+    def _gaussian(self, source: Source) -> Equations:
+        settings, penalty = self.settings, self.structure
+        equations = gaussian_equations(source, self.space, penalty, self.workers)
+        self.kind = solvers.choose(
+            settings.solver, equations, penalty, settings.method, settings.reweighted
+        )
+        self.n_obs, self.first_weight = int(equations.n_obs), equations.weight
+        return equations
+
+    def _rough_fit(self, source: Source) -> Any:
+        """A start needs only the right region of lam."""
+        return self._select(self._gaussian(source), 1, thorough=False).at
 
     def reusing(self, solution: Any, equations: Equations, solver: str) -> Fitted:
         """A Gaussian fit on the factorisation of an earlier one."""
@@ -105,12 +121,10 @@ class Smoother:
         self.n_obs = int(equations.n_obs)
         return self._finish(True, 0)
 
-    def _select(
-        self, equations: Equations, max_iter: int, start: Array | None = None, thorough: bool = True
-    ) -> Selected:
+    def _solver(self, equations: Equations) -> Solver:
         settings, penalty = self.settings, self.structure
         solver = self.kind(equations, penalty, self.workers, settings.seed)
-        solver.resume(getattr(self, "at", None))
+        solver.resume(self.at)
         self.criterion = Criterion(
             settings.method,
             equations.squares,
@@ -119,6 +133,13 @@ class Smoother:
             equations.rounding,
             self.family.known_scale,
         )
+        return solver
+
+    def _select(
+        self, equations: Equations, max_iter: int, start: Array | None = None, thorough: bool = True
+    ) -> Selected:
+        settings, penalty = self.settings, self.structure
+        solver = self._solver(equations)
         # Loosening late ends the rare cycle between lam and the weights.
         tol = settings.tol * 1.3 ** max(self.n_proposals - 20, 0)
         lam, log_range = (
@@ -139,21 +160,6 @@ class Smoother:
         self.at = selected.at
         return selected
 
-    def _resist_outliers(self) -> None:
-        """Refit to data pulled in to the last fit, until its scale settles: the start decides."""
-        sigma = np.inf
-        for _ in range(40):
-            fit = partial(self.space.values, self.at.equations.origin + self.at.step)
-            before, sigma = sigma, robust_sigma(self.source, fit, self.at.edf, self.workers)
-            if sigma > 0.97 * before:
-                break
-            clipped = self.source.through(partial(pulled_in, fit, 1.5 * sigma))
-            self._select(
-                gaussian_equations(clipped, self.space, self.structure, self.workers),
-                1,
-                thorough=False,
-            )
-
     def linearise(self, point: Array) -> tuple[float, Equations]:
         coef = point.reshape(self.structure.shape)
         equations, deviance = accumulate(
@@ -171,19 +177,32 @@ class Smoother:
         if not working.weight > 1e-10 * self.first_weight:
             return Proposal(point, 0.0, hopeless=True)
         try:
-            equations = working.about(self.structure, before.equations.origin).detrended(
-                self.structure
-            )
-            # Once the weights are near their end, look again for a better valley.
-            again = self.n_proposals == 3
-            settled = self._select(equations, 4 if again else 1, before.lam, again).converged
+            structure = self.structure
+            equations = working.about(structure, before.equations.origin).detrended(structure)
+            settled = self._follow(equations)
         except Undetermined:
             self.at = before
             return Proposal(point, 0.0, hopeless=True)
         coef = equations.origin + self.at.step
         move = coef - working.origin
         gain = float(np.vdot(move, equations.times(self.structure, move)))
-        return Proposal(coef.ravel(), gain, settled and self.n_proposals >= 3)
+        self.far = not self.family.linear and gain > 0.1 * working.squares and not self.n_choices
+        return Proposal(coef.ravel(), gain, settled)
+
+    def _follow(self, equations: Equations) -> bool:
+        """Solve under new weights, moving lam a step if that is safe. Returns whether it rests."""
+        lam, robust = self.at.lam, isinstance(self.family, Bisquare)
+        # Far from the fit, working data mislead lam. And a robust fit that kept choosing would
+        # smooth away the top of a peak, reject it, smooth more, and so on to its foot.
+        frozen = robust and self.n_choices >= _ROBUST_CHOICES
+        if frozen or (self.far and self.n_proposals < 20):
+            self.at = self._solver(equations).factor(lam)
+            return frozen
+        self.n_choices += 1
+        # Once the weights are near their end, look again for a better valley.
+        again = self.n_choices == 2 and not robust
+        rests = self._select(equations, 4 if again or robust else 1, lam, again).converged
+        return rests and self.n_choices >= 2
 
     def penalty(self, point: Array) -> float:
         step = point.reshape(self.structure.shape) - self.at.equations.origin
@@ -198,40 +217,12 @@ class Smoother:
             if not n_iter or abs(sigma - family.sigma) > 0.01 * sigma:
                 self.family = Bisquare(sigma)
         elif isinstance(family, NegativeBinomial) and self.settings.estimate_theta:
-            theta = self._better_theta(coef, family)
-            if abs(math.log(theta / family.theta)) > self.settings.tol:
-                self.family = NegativeBinomial(theta)
+            eta, leverage = partial(self.space.values, coef), self.at.edf / self.n_obs
+            theta = better_theta(
+                family, self.source, eta, leverage, self.settings.tol, self.workers
+            )
+            self.family = family if theta == family.theta else NegativeBinomial(theta)
         return self.family is not family
-
-    def _better_theta(self, coef: Array, family: NegativeBinomial) -> float:
-        """One Newton step in log theta on the restricted likelihood, with the mean held."""
-        from scipy.special import betaln
-
-        space, thetas = self.space, family.theta * np.exp([-0.05, 0, 0.05])
-
-        def likelihoods(block: Block) -> Array:
-            y = block.values.astype(float)
-            mean = family.mean(space.values(coef, block), block.exposure)
-            sums = np.empty((2, 3))
-            for i, theta in enumerate(thetas):
-                crowding = np.log1p(mean / theta)
-                own = (
-                    -betaln(theta, y + 1)
-                    - np.log(theta + y)
-                    - y * np.log(theta)
-                    - (theta + y) * crowding
-                )
-                sums[:, i] = present_sum(own, block), np.sum(crowding, where=~np.isnan(y))
-            return sums
-
-        likelihood, crowding = sum(self.source.map(likelihoods, self.workers))  # type: ignore[misc]
-        # The determinant moves with the log weights, each as much as its leverage.
-        low, middle, high = likelihood + 0.5 * self.at.edf / self.n_obs * crowding
-        slope, bend = (high - low) / 0.1, (2 * middle - low - high) / 0.05**2
-        if abs(slope) < 0.01 * self.settings.tol * max(bend, 100):
-            return family.theta
-        step = slope / max(bend, abs(slope) / 2)
-        return min(max(family.theta * math.exp(step), 1e-4), _LARGEST_THETA)
 
     def _finish(self, converged: bool, n_iter: int) -> Fitted:
         at, equations = self.at, self.at.equations

@@ -32,7 +32,7 @@ class Located(NamedTuple):
 
 def read_family(family: str, theta: Any, robust: bool, exposure: Any) -> Family:
     kind = FAMILIES[checks.choice("family", family, FAMILIES)]
-    refuse_if(robust and kind is not Family, "robust family")
+    refuse_if(checks.flag("robust", robust) and kind is not Family, "robust family")
     refuse_if(exposure is not None and not kind.counts, "exposure")
     refuse_if(theta is not None and kind is not NegativeBinomial, "theta")
     if theta is not None:
@@ -57,8 +57,6 @@ def read_bases(axes: Axes, k: Any, bases: Any, penalty: Any) -> list[Any]:
     if penalty is not None:
         checks.choice("penalty", penalty, ("integral", "levels", "knots"))
         refuse_if(not any(isinstance(spec, Cubic | Cyclic) for spec in specs), "penalty")
-    if len(specs) > 32:
-        raise ValueError(f"{len(specs)} axes are too many for a tensor product; use at most 32")
     return specs
 
 

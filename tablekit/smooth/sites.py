@@ -11,7 +11,7 @@ from tablekit._core.axes import Axes, as_labels
 from tablekit._core.blocks import Block, CellError
 from tablekit._core.checks import Array, is_from
 from tablekit._core.dask_source import DaskSource, dense_source, is_lazy
-from tablekit._core.long import columns_of, is_frame
+from tablekit._core.long import columns_of, index_of, is_frame
 from tablekit._core.sources import CodedSource, Source
 from tablekit._core.table import Table
 from tablekit.smooth.coordinates import Scale
@@ -63,12 +63,15 @@ class Columns(NamedTuple):
 def split_columns(x: Any, n_axes: int | None = None) -> Columns:
     if is_frame(x):
         columns = columns_of(x, "x")
+        checks.require_few_axes(0 if n_axes else len(columns))
         return Columns(
             list(columns.values()),
             tuple(columns),
-            x.index if is_from(x, "pandas", "DataFrame") else None,
+            index_of(columns),
         )
     if is_from(x, "pandas", "Series"):
+        if n_axes not in (None, 1) and len(x) == n_axes:
+            return split_columns({name: [value] for name, value in x.items()})
         return Columns([x], (x.name,), x.index)
     if is_from(x, "xarray", "DataArray"):
         plain = split_columns(x.data, n_axes)
@@ -96,6 +99,8 @@ def split_columns(x: Any, n_axes: int | None = None) -> Columns:
         raise ValueError(
             f"x must have shape (n,) or (n, axes), not {x.shape}; for a grid use tk.grid"
         )
+    if x.shape[1] > 32:
+        raise ValueError(f"x has shape {x.shape}, but needs one row per point; transpose it")
     return Columns([x[:, axis] for axis in range(x.shape[1])], (None,) * x.shape[1])
 
 
@@ -138,7 +143,7 @@ def read_sites(x: Any, axes: Axes, scales: Sequence[Scale]) -> Sites:
         own = Axes(shape, labels, axes.names, axes.library)
         return Sites(Table._of(dense_source(np.broadcast_to(0.0, shape)), own), levels)
     columns, names, index, like = split_columns(x, count)
-    if None not in axes.names and None not in names and (is_frame(x) or like):
+    if None not in axes.names and None not in names and (count > 1 or is_frame(x) or like):
         if lacking := [name for name in axes.names if name not in names]:
             raise ValueError(
                 f"x lacks the column {lacking[0]!r}; the fit's axes are {list(axes.names)}"

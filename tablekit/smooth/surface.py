@@ -48,6 +48,10 @@ class Surface(Fit):
         """The smoothing parameters, one per axis; zero where nothing is penalised."""
         return frozen(self._lam)
 
+    @property
+    def _counts(self) -> bool:
+        return self._family.counts
+
     def _evaluator(self, sites: Sites, derivative: Any, coef: Array) -> Writer:
         """A function that writes the smooth with these coefficients, on the link scale."""
         raise NotImplementedError
@@ -70,25 +74,23 @@ class Surface(Fit):
         refuse_if(exposure is not None and not self._family.counts, "exposure")
         if x is not None:
             table, levels = read_sites(x, self._axes, self._scales)
-        elif self._table is None and self._levels is None:
-            raise ValueError("a saved fit leaves its points behind; pass x")
+        elif self._table is None and "long" in self._form:
+            raise ValueError("a saved fit leaves its observations behind; pass x")
         else:
             table, levels = self._blank() if self._table is None else self._table, self._levels
             table = table._replacing(exposure=None)
-        if np.ndim(exposure) == 0 and exposure is not None:
-            exposure = np.broadcast_to(checks.number("exposure", exposure), table.values.shape)
         return Sites(table._with("exposure", exposure), levels)
 
-    def _own(self, data: Any, exposure: Any, values: bool) -> Sites:
+    def _own(self, data: Any, exposure: Any, values: bool, weighted: bool = False) -> Sites:
         """The data, with their exposure."""
-        if self._levels is not None:
-            return Sites((self._data if values else self._cells)(data, exposure), self._levels)
-        if data is None:
-            return Sites(self._data(None, exposure), None)
-        if not isinstance(data, tuple) or len(data) != 2:
-            raise TypeError("data for a fit to points is the pair (x, y)")
-        table = self._sites(data[0], exposure).table
-        return Sites(table._replacing(values=table._matching(data[1], "y")), None)
+        if self._levels is not None or data is None:
+            table = self._data(data, exposure, weighted) if values else self._cells(data, exposure)
+            return Sites(table, self._levels)
+        if not isinstance(data, tuple) or len(data) not in (2, 3):
+            raise TypeError("data for a fit to points is (x, y) or (x, y, weights)")
+        table = self._sites(data[0], exposure).table._with("weights", (*data, None)[2])
+        table = table._replacing(values=table._matching(data[1], "y"))
+        return Sites(self._complete(table, weighted), None)
 
     def _filled(self, sites: Sites, write: Writer, out: Any = None) -> Any:
         table = sites.table
@@ -144,7 +146,7 @@ class Surface(Fit):
         Parameters
         ----------
         data, exposure : optional
-            What a saved fit has left behind: the table, or the pair ``(x, y)``.
+            What a saved fit has left behind: the table, or ``(x, y)`` or ``(x, y, weights)``.
         out : array, optional
             Where to write the result, such as a memory map.
         """
@@ -161,7 +163,8 @@ class Surface(Fit):
         """
         data, kind = (None, data) if isinstance(data, str) else (data, kind)
         checks.choice("kind", kind, _KINDS)
-        sites, family = self._own(data, exposure, values=True), self._family
+        sites = self._own(data, exposure, values=True, weighted=kind in ("pearson", "deviance"))
+        family = self._family
         means = self._means(sites, None, False)
 
         def write(block: Block, out: Array) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.axes import Axes
+from tablekit._core.axes import Axes, shown
 from tablekit._core.families import Family, NegativeBinomial
 from tablekit._core.fit import bound_to
 from tablekit._core.refusals import refuse_if
@@ -14,8 +14,10 @@ from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit.smooth import inputs, solvers
 from tablekit.smooth.bases import Factor, Placement
+from tablekit.smooth.compiled import Compiled
+from tablekit.smooth.equations import UndeterminedLevel
 from tablekit.smooth.fit import SmoothFit
-from tablekit.smooth.fitting import MAX_ITER, TOL, Settings, Smoother
+from tablekit.smooth.fitting import MAX_ITER, TOL, Fitted, Settings, Smoother
 from tablekit.smooth.sites import Sites, split_columns
 from tablekit.smooth.sizing import Sizer, planned_layout
 from tablekit.smooth.space import Space
@@ -230,10 +232,22 @@ def _smooth(
             source.map(lambda b: b.values.size - np.count_nonzero(np.isnan(b.values)), threads)
         )
 
+    def run(bases: Sequence[Compiled]) -> Fitted:
+        return Smoother(source, Space(bases, levels), settings, threads, tick).run()
+
     with table._naming_cells(), serial_blas, reporting(progress, "smooth") as tick:
-        bases, fitted, capped = Sizer(specs, placements, settings.solver, not source.long).fit(
-            count,
-            lambda bases: Smoother(source, Space(bases, levels), settings, threads, tick).run(),
-        )
+        try:
+            bases, fitted, capped = Sizer(specs, placements, settings.solver, not source.long).fit(
+                count, run
+            )
+        except UndeterminedLevel as error:
+            message, places = error.args
+            named = []
+            for axis, x in places.items():
+                labels = located.scales[axis].labels if located.scales[axis].by_label else None
+                named.append(
+                    f"{shown(x if labels is None else labels[int(x)])} of {table._axes.title(axis)}"
+                )
+            raise ValueError(f"at level {', '.join(named)}, {message}; drop that level") from None
     shared = {"_bases": bases, "_levels": levels, "_scales": located.scales, "_capped": capped}
     return SmoothFit._of(fitted, settings, **shared, **bound_to(table, workers))

@@ -29,6 +29,10 @@ from tablekit.smooth.surface import Surface, Writer
 
 _ALL_KNOTS = 2000  # up to this many distinct points all serve as knots, as in mgcv
 _LARGEST_AUTOMATIC = 800
+_TOO_WIDE = (
+    "x spans too wide a range for a thin plate to resolve its close points; "
+    "drop the far ones, transform x, or use smooth_points"
+)
 _RUN = 256  # points whose radial functions stay in cache
 _BLOCK = 2**12
 
@@ -91,9 +95,13 @@ def thin_plate(
         size = k or min(most, free + 200)
         while True:
             basis, root = truncated_basis(_knots(points, size), size)
+            if not len(root):
+                raise ValueError(_TOO_WIDE)
             equations = _equations(basis, table._source, threads, True)
             model = *_in_modes(basis, root, equations.gram), wanted, method, (tol, max_iter, tick)
             fit = _fit(equations, *model, _scales=scales, **bound_to(table, workers))
+            if len(fit.coef) < size // 2 and fit.edf > HUNGRY * len(fit.coef):
+                raise ValueError(_TOO_WIDE)
             if size == most or fit.edf < HUNGRY * size:
                 break
             size = min(2 * size, most)
@@ -192,9 +200,7 @@ def _equations(basis: RadialBasis, source: Source, workers: int, with_gram: bool
         source.refuse_infinite(workers, "y")
     scale = 1 / np.sqrt(gram.diagonal().clip(1e-300))
     if np.linalg.eigvalsh(gram * scale * scale[:, None])[0] < 1e-12:
-        raise Undetermined(
-            "the points lie on a line or a plane, and do not span x's axes; drop an axis"
-        )
+        raise Undetermined("the points lie on a line or a plane, or one is very far from the rest")
     trend = np.linalg.solve(gram, rhs)
     return _Equations(*_sums(source, workers, of_all, _RUN), trend, total, n_obs)  # type: ignore[call-arg]
 

@@ -1,5 +1,6 @@
 """The bilinear model by alternation: solve one side given the other, and turn."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.families import Bisquare, Family
-from tablekit._core.reweighting import Proposal, pulled_in, robust_sigma
+from tablekit._core.reweighting import Proposal
+from tablekit._core.robust import pulled_in, robust_sigma
 from tablekit._kernels import coded
 from tablekit.tables import sweeps
 from tablekit.tables.canonical import centred_factors
@@ -17,6 +19,7 @@ from tablekit.tables.least_squares import Design, NormalEquations
 from tablekit.tables.terms import Data, Evaluator, Sums, Terms
 
 _SCALE_UPDATES = 5
+_REACHES = 6
 _LONGEST_STEP = 3.0  # on the log scale, beyond which Newton's step is no guide
 
 
@@ -43,6 +46,7 @@ class Alternation:
         free = [n - int(mains[1 - axis]) for axis, n in enumerate(self.levels)]
         self.n_main = self.levels[0] * self.levels[1] - free[0] * free[1]
         self.n_fitted = self.n_main + rank * (sum(free) - rank)
+        self.first = int(self.levels[1] > self.levels[0])  # so that transposing changes nothing
         self.pairs = [np.tril_indices(rank + main) for main in mains]
         self.overall, self.rounding, self.unexplained = 0.0, 0.0, np.inf
         self.holes, self.diverged = True, False
@@ -73,7 +77,11 @@ class Alternation:
             design = Design.of(data)
         terms = Terms.none(2)
         if axes := [axis for axis in (0, 1) if self.mains[axis]]:
-            terms = NormalEquations(data, design, axes).solve(1e-3, 200).terms
+            terms = (
+                NormalEquations(data, design, axes)
+                .solve(1e-3 if design.n_obs > 1e5 else 1e-8, 200)
+                .terms
+            )
         self.overall = terms.overall
         factors = [np.empty((0, n)) for n in self.shape]
         if self.rank:
@@ -88,13 +96,31 @@ class Alternation:
             self.rounding = 4 * EPS * design.totals[0].sum()
         point = self._balanced(self.point(Terms(0.0, terms.effects, factors)))
         if isinstance(self.family, Bisquare):
+            point = self._reaching_out(point)
             self.retune(point, 0)
+        return point
+
+    def _reaching_out(self, point: Array) -> Array:
+        """Clip about the fit and refit, a few times: the first clip also cut true interaction."""
+        for _ in range(_REACHES if self.rank else 0):
+            source, workers = self.data.source, self.data.workers
+            fit = Evaluator.on(source, self.terms(point.copy())).values
+            reach = 2 * robust_sigma(source, fit, self.n_fitted, workers)
+            tamed = copy.copy(self)
+            tamed.data, tamed.family = self.data.through(partial(pulled_in, fit, reach)), Family()
+            tamed.ridge = 0.02 * self.lethal_ridge
+            point = tamed.propose(point, tamed.linearise(point)[1]).point
         return point
 
     def _scaled_components(self, data: Data, design: Design, terms: Terms) -> list[Array]:
         factors = leading_components(data, terms, self.rank, 0.02, 12, self.tick)[0]
         # A ridge this large removes every component.
         self.lethal_ridge = float(np.linalg.norm(factors[0][0]) * np.linalg.norm(factors[1][0]))
+        # Blocks that share no level each need a start of their own.
+        for factor in factors:
+            largest = np.abs(factor).max(axis=1, keepdims=True)
+            faint = np.abs(factor) < 1e-9 * largest
+            factor += faint * 0.3 * largest * np.random.default_rng(0).normal(size=factor.shape)
         # Weight times residual overstates levels that have much weight.
         factors = [
             factor / np.where(total > 0, total + 0.1 * total.mean(), np.inf)
@@ -126,7 +152,7 @@ class Alternation:
         return self.data.sums(self.terms(point), [axis], features, squares, family=self.family)
 
     def linearise(self, point: Array) -> tuple[float, Sums]:
-        sums = self.side_sums(point, 0)
+        sums = self.side_sums(point, self.first)
         return sums.deviance, sums
 
     def _half_step(self, point: Array, axis: int, sums: Sums) -> float:
@@ -146,9 +172,9 @@ class Alternation:
 
     def propose(self, point: Array, working: Sums) -> Proposal:
         point = point.copy()
-        gain = self._half_step(point, 0, working)
-        sums = self.side_sums(point, 1)
-        gain += self._half_step(point, 1, sums)
+        gain = self._half_step(point, self.first, working)
+        sums = self.side_sums(point, 1 - self.first)
+        gain += self._half_step(point, 1 - self.first, sums)
         point = self._balanced(point)
         self.last_deviance = sums.deviance
         # Least squares with holes can gain for ever by sending the holes to infinity.

@@ -34,7 +34,9 @@ def analyse(model: Model, data: Data, names: Sequence[str], n_components: int) -
     components = range(1, len(model.d) + 1)
     terms = [names[axis] for axis in axes] + [f"component {k}" for k in components]
     ranks = [_rank(data, design, model, axes[:n], n_components) for n in range(len(axes) + 1)]
-    df = [*np.diff(ranks), *(gollob_df(levels, model.main, k) for k in components)]
+    df: list[float] = np.diff(ranks).tolist()
+    for k in components:
+        df.append(min(gollob_df(levels, model.main, k), design.n_obs - bool(axes) - sum(df)))
     df.append(design.n_obs - bool(axes) - sum(df))
     residual = data.deviance(_finite(model.terms), family)
     tested = model.method in ("additive", "bilinear") and not model.ridge

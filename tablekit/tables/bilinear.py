@@ -68,6 +68,7 @@ def bilinear(
     >>> fit.d.round(4), fit.u.shape, fit.v.shape
     (array([28.8231]), (12, 1), (7, 1))
     """
+    robust = checks.flag("robust", robust)
     options = Options(
         checks.choice("main", main, MAINS),
         None

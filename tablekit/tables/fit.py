@@ -87,6 +87,10 @@ class TableFit(Fit):
         """The ridge that was used."""
         return self._model.ridge
 
+    @property
+    def _counts(self) -> bool:
+        return self._model.family != "gaussian"
+
     def _effect(self, axis: int) -> Any:
         if axis >= len(self._axes.shape):
             raise AttributeError("a table with one axis has no columns")
@@ -191,7 +195,7 @@ class TableFit(Fit):
         Report
             With columns ``term``, ``df``, ``ss``, ``ms``, ``statistic`` and ``pvalue``.
         """
-        table = self._data(data, exposure)
+        table = self._data(data, exposure, weighted=True)
         names = [self._axes.name(axis) for axis in range(len(table.shape))]
         with table._naming_cells(), serial_blas:
             return analyse(

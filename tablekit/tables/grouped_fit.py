@@ -84,19 +84,19 @@ class GroupedFit(Fit):
     @property
     def n_iter(self) -> Any:
         """For each group."""
-        return self._counts(2)
+        return self._tally(2)
 
     @property
     def n_obs(self) -> Any:
         """The number of cells that were not missing, for each group."""
-        return self._counts(3)
+        return self._tally(3)
 
     @property
     def n_components(self) -> Any:
         """The number of blocks of cells that share no level, for each group."""
-        return self._counts(4)
+        return self._tally(4)
 
-    def _counts(self, column: int) -> Any:
+    def _tally(self, column: int) -> Any:
         return self._by_group.along(0, self._outcomes[:, column].astype(np.int64))
 
     def residuals(self, data: Any = None, *, out: Any = None) -> Any:
@@ -105,6 +105,8 @@ class GroupedFit(Fit):
         if keys is not None and data is not None and not isinstance(data, Table):
             data = Table.from_long(data, axes=self.names, value=self._value)
         table = self._data(data)
+        if table._long and keys is None:
+            raise TypeError("this fit is of a dense table; pass data in that form")
         shape, overall, col = table.shape, self._outcomes[:, 1], self._col
         row, group = self._row + overall[self._group_of_row], self._group_of_row
 

@@ -72,7 +72,7 @@ def median_polish_groups(
     tol, max_iter = checks.stopping(tol, max_iter)
     if axes is None and value is None:
         table = as_table(values)
-    elif groups is None or value is None or not isinstance(axes, list | tuple) or len(axes) != 2:
+    elif groups is None or value is None or np.ndim(axes) != 1 or len(axes) != 2:
         raise ValueError(
             "long data needs groups, axes=(rows, columns) and value, naming its columns"
         )

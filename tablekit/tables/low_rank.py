@@ -127,6 +127,8 @@ def _with_chosen_ridge(problem: Alternation, start: Array) -> Array:
         problem.tuning = True
         return start
     problem.ridge, _, terms = validate(problem)
+    if isinstance(problem.family, Bisquare):
+        return start
     # The fold has its own constant, which one of the main effects takes up.
     effects = list(terms.effects)
     effects[problem.mains[1]] = effects[problem.mains[1]] + (terms.overall - problem.overall)

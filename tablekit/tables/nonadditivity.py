@@ -50,6 +50,7 @@ def nonadditivity(table: Any, *, workers: int | None = None) -> Nonadditivity:
     with table._naming_cells(), serial_blas:
         design = Design.of(data)
         components = find_components(data.source, design.present, design.n_obs, data.workers)
+        components.warn()
         df = design.n_obs - sum(map(np.count_nonzero, design.present)) + components.number - 1
         if df < 1:
             raise ValueError("table has too few cells: the test needs two beyond the additive fit")

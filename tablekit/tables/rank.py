@@ -37,8 +37,10 @@ class RankSelection:
 
     @property
     def pvalue(self) -> Array:
-        """For each component, from the bootstrap or Gollob's test."""
-        return self.evidence.pvalue
+        """For each component, from the bootstrap or Gollob's test; NaN under cross-validation."""
+        return self.evidence.columns.get(
+            "pvalue", np.full(len(self.evidence.component) - 1, np.nan)
+        )
 
     def __repr__(self) -> str:
         return f"RankSelection: rank {self.rank}, by {self.method}\n{self.evidence}"
@@ -70,6 +72,7 @@ def select_rank(
     max_rank : int, optional
         The last component to examine.
     rng : seed or Generator, optional
+        For the bootstrap.
     workers : int, optional
 
     Returns
@@ -122,7 +125,7 @@ def evidence(
             f"method={method!r} needs a complete table with equal weight in every cell; "
             "use method='cross_validation'"
         )
-    return _by_cross_validation(data, design, options, last, rng)
+    return _by_cross_validation(data, design, options, last)
 
 
 def _by_tests(
@@ -200,14 +203,12 @@ def _largest_shares(n: int, m: int, rng: np.random.Generator) -> Array:
     return low * high / total
 
 
-def _by_cross_validation(
-    data: Data, design: Design, options: Options, last: int, rng: np.random.Generator
-) -> RankSelection:
+def _by_cross_validation(data: Data, design: Design, options: Options, last: int) -> RankSelection:
     losses: list[Array] = []
-    rank, seed = 0, int(rng.integers(2**62))
+    rank = 0
     for k in range(last + 1):
         losses.append(
-            validate(Alternation(data, design, MAINS[options.main], k, options.family), seed).losses
+            validate(Alternation(data, design, MAINS[options.main], k, options.family)).losses
         )
         if clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[rank]):
             rank = k

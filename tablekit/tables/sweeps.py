@@ -9,7 +9,7 @@ from tablekit._core import checks
 from tablekit._core.blocks import Block, DenseBlock, outer_sum
 from tablekit._core.checks import Array
 from tablekit._core.refusals import refuse_if
-from tablekit._core.sources import BLOCK, CodedSource, Source
+from tablekit._core.sources import BLOCK, Source
 from tablekit._core.threads import Progress, even_slices, ordered_map, reporting
 from tablekit._kernels import graph, polish
 from tablekit.tables.terms import Terms
@@ -43,7 +43,7 @@ def run(
     if whole is not None and source.size <= ONE_CALL and not progress:
         outcome = polish.matrix(whole, [effects[axis] for axis in order], tol, max_iter)
     else:
-        if isinstance(source, CodedSource):
+        if source.long:
             effects, sweep = _long_sweeps(source, workers)
         else:
             sweep = _dense_sweeps(source, effects, workers)
@@ -111,9 +111,9 @@ def sorted_by_level(
 
 
 def _long_sweeps(
-    source: CodedSource, workers: int
+    source: Source, workers: int
 ) -> tuple[list[Array], Callable[[int, float], Totals]]:
-    block, shape = source.block((slice(0, source.size),)), source.shape
+    (block,), shape = source.map(lambda block: block, 1, cells=source.size), source.shape
     joined = np.empty(sum(shape))
     effects = np.split(joined, np.cumsum(shape)[:-1])
     workers = workers if source.size > ONE_CALL else 1

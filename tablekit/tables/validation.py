@@ -32,7 +32,7 @@ def clearly_better(losses: Array, others: Array) -> bool:
 
 
 class _Fold:
-    """A fit to all but some diagonals of the shuffled table: each level keeps most cells."""
+    """A fit to all but some diagonals of the sorted table: each level keeps most cells."""
 
     def __init__(self, whole: Alternation, keys: list[Array]) -> None:
         self.whole, self.keys = whole, keys
@@ -43,11 +43,15 @@ class _Fold:
         self.point = self.problem.start()
         # Outliers among the held-out cells must not decide.
         family = self.problem.family
+        self.start = (self.point, family) if isinstance(family, Bisquare) else None
         self.cutoff = family.TUNING * family.sigma if isinstance(family, Bisquare) else np.inf
 
     def losses_at(self, ridge: float) -> Array:
         problem, data, keys = self.problem, self.whole.data, self.keys
         problem.ridge = ridge
+        if self.start is not None:
+            # Cells that a shrunken fit has rejected would never be taken back.
+            self.point, problem.family = self.start
         self.point = reweight(
             problem, problem.revived(self.point), 3e-3, _STEPS, problem.tick
         ).point
@@ -72,14 +76,26 @@ def _hidden(keys: list[Array], block: Block) -> Array:
     return np.asarray(keys[0][block.codes[0]] == keys[1][block.codes[1]])
 
 
-def validate(whole: Alternation, seed: int = 0) -> Validated:
+def _classes(whole: Alternation, count: int) -> list[Array]:
+    """Deal out each axis's levels by their spread, so that folds ignore the given order."""
+    design = whole.design
+    squared = whole.data.through(
+        lambda block: block._replace(values=(block.values - np.float64(design.mean)) ** 2)
+    )
+    classes = [np.zeros(n, np.int8) for n in whole.shape]
+    for own, sums, totals in zip(classes, squared.sums(Terms.none(2), (0, 1)).pulls, design.totals):
+        levels = np.flatnonzero(totals)
+        spread = sums[0, levels] / totals[levels]
+        own[levels[np.argsort(spread, kind="stable")]] = np.arange(len(levels)) % count
+    return classes
+
+
+def validate(whole: Alternation) -> Validated:
     """Walk down from the ridge that removes every component, while predictions improve."""
-    rng, count = np.random.default_rng(seed), min(_FOLDS, max(whole.levels))
-    rows, columns = keys = [np.zeros(n, np.int8) for n in whole.shape]
-    for key, there, n in zip(keys, whole.present, whole.levels):
-        key[there] = rng.permutation(n) % count
+    count = min(_FOLDS, max(whole.levels))
+    rows, columns = _classes(whole, count)
     shifts = range(min(count, math.ceil(_ENOUGH * count / whole.design.n_obs)))
-    hiding = [[rows, (columns + shift) % count] for shift in shifts]
+    hiding = [[rows, (shift - columns) % count] for shift in shifts]
     n_obs, source = whole.design.n_obs, whole.data.source
 
     def leaves_data(keys: list[Array]) -> bool:

@@ -154,3 +154,11 @@ def test_out_is_checked():
         tk.additive(x).residuals(out=x)
     with pytest.raises(ValueError, match=r"shape \(20, 20\)"):
         tk.additive(x).residuals(out=np.empty(3))
+
+
+def test_out_cannot_be_another_handle_on_the_data(tmp_path):
+    zarr.save(tmp_path / "z", np.eye(4))
+    np.save(tmp_path / "x.npy", np.eye(4))
+    for reopen in (lambda: zarr.open(tmp_path / "z"), lambda: np.load(tmp_path / "x.npy", "r+")):
+        with pytest.raises(ValueError, match="overlaps"):
+            tk.additive(reopen()).residuals(out=reopen())

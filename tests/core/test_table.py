@@ -100,3 +100,28 @@ def test_fits_are_frozen():
         fit.converged = False
     with pytest.raises(ValueError, match="read-only"):
         fit.row[0] = 1
+
+
+def test_ufuncs_work_in_float64_and_by_label():
+    assert (tk.Table(np.uint8([255])) + 1).values == 256
+    frame = tk.datasets.phones().to_pandas()
+    assert_allclose((tk.Table(frame) - frame.mean()[::-1]).values, frame - frame.mean())
+    wide = pl.DataFrame({"a": [1, 5], "b": [7, 3]})
+    assert_array_equal((tk.Table(wide) - wide.select("b", "a")).values, 0)
+
+
+def test_a_stacked_series_is_a_long_table():
+    frame = tk.datasets.city_temperatures().to_pandas()
+    pd.testing.assert_series_equal(
+        tk.additive(frame.stack()).residuals(), tk.additive(frame).residuals().stack()
+    )
+
+
+def test_odd_label_columns():
+    ids = pl.DataFrame({"a": [2**60 + 1, 2**60 + 2, None], "y": [1, 2, 3]})
+    assert tk.Table.from_long(ids, axes="a", value="y").labels[0].tolist() == [2**60 + 1, 2**60 + 2]
+    assert tk.Table.from_long(
+        {"a": pd.cut([1, 2, 9], 2), "y": [1, 2, 3]}, axes="a", value="y"
+    ).shape == (2,)
+    with pytest.raises(ValueError, match="too many"):
+        tk.Table.from_long({i: [1] for i in range(66)}, axes=range(65), value=65)

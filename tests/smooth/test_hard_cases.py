@@ -207,3 +207,34 @@ def test_other_labels_need_an_order():
     expected = tk.smooth_table(frame.to_numpy(), bases=[tk.Cubic(6), tk.Factor()]).fitted()
     assert_allclose(fit.fitted()[::-1], expected)
     assert fit.predict({"month": ["Mar"], "city": ["Boston"]}) == pytest.approx([expected[2, 4]])
+
+
+def test_dates_and_numbers_are_not_confused(rng):
+    days = pd.date_range("2020-01-01", periods=20)
+    fit = tk.smooth_table(
+        pd.Series(rng.normal(size=20), [f"a{i}" for i in range(20)]), coords=[days], lam=1.0
+    )
+    for at in (days[:2], ["a0", "a1"], ["2020-01-01T01:00+01:00", "2020-01-02T00:00:00Z"]):
+        assert_allclose(fit.predict(at), fit.fitted().iloc[:2])
+    with pytest.raises(TypeError, match="fitted to dates"):
+        fit.predict([2020.5])
+
+
+def test_series_in_a_dict_align_by_label(data):
+    frame = pd.DataFrame({"a": data[0][:, 0], "b": data[0][:, 1], "y": data[1]})
+    fit = tk.smooth_points({"a": frame.a, "b": frame.b[::-1]}, frame.y[::-1], k=6)
+    assert_allclose(fit.fitted(), tk.smooth_points(*data, k=6).fitted())
+    assert fit.predict(frame.iloc[3][["b", "a"]]) == pytest.approx([fit.fitted()[3]])
+
+
+def test_a_level_with_one_point_is_named(rng):
+    x = {"t": rng.random(41), "site": ["a"] * 40 + ["b"]}
+    with pytest.raises(ValueError, match="level 'b' of axis 'site'"):
+        tk.smooth_points(x, rng.random(41), bases={"site": tk.Factor()})
+
+
+@pytest.mark.parametrize("far", [1e4, 1e6])
+def test_thin_plate_refuses_what_it_cannot_resolve(far):
+    x, y = waves(0, 0)
+    with pytest.raises(ValueError, match="too wide a range"):
+        tk.thin_plate(np.append(x, far), np.append(y, 0), k=30)

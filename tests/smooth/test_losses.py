@@ -85,3 +85,31 @@ def test_impossible_responses_are_refused_by_position(family, bad):
     if family == "poisson":
         with pytest.raises(ValueError, match="row 3, column 1"):
             tk.bilinear(table, family=family)
+
+
+X = np.linspace(0, 1, 400)
+
+
+@pytest.mark.parametrize("wild", [1e2, 1e9, 1e20, 9.97e36])
+def test_robust_ignores_a_lone_value_even_at_the_edge(wild):
+    rng = np.random.default_rng(11)
+    x = np.sort(rng.random(400))
+    y = rng.normal(np.sin(6 * x), 0.1)
+    y[0] = wild
+    assert_allclose(tk.smooth_points(x, y, robust=True).fitted(), np.sin(6 * x), atol=0.15)
+
+
+def test_robust_keeps_the_signal_when_most_data_fit_exactly(rng):
+    rise, peak = 5 * np.sin(8 * (X - 0.6).clip(0)), np.exp(-(((X - 0.5) / 0.05) ** 2))
+    for y, truth in ((rng.normal(rise, 0.1 * (X > 0.6)), rise), (peak, peak)):
+        assert_allclose(tk.smooth_points(X, y, robust=True).fitted(), truth, atol=0.2)
+    assert (
+        tk.smooth_points(X, np.round(rng.normal(1.3 * np.sin(6 * X), 0.15)), robust=True).edf < 30
+    )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_gamma_with_high_dispersion(seed):
+    y = np.random.default_rng(seed).gamma(0.15, np.exp(np.sin(6 * X)) / 0.15)
+    fit = tk.smooth_points(X, y, family="gamma")
+    assert fit.edf < 10 and np.std(fit.predict(link=True) - np.sin(6 * X)) < 0.6

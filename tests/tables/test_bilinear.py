@@ -1,5 +1,6 @@
 import naive
 import numpy as np
+import pandas as pd
 import problems
 import pytest
 from numpy.testing import assert_allclose
@@ -207,3 +208,24 @@ def test_anova_of_a_replicated_trial(rng):
 def test_impossible_ranks(rng, shape, rank, message):
     with pytest.raises(ValueError, match=message):
         tk.bilinear(rng.normal(size=shape), rank)
+
+
+@pytest.mark.parametrize("long", [False, True])
+def test_robust_with_holes_spares_clean_data(long):
+    rng = np.random.default_rng(14)
+    truth = 3 * np.outer(rng.normal(size=12), rng.normal(size=8))
+    x = truth + 0.1 * rng.normal(size=truth.shape)
+    x[rng.random(x.shape) < 0.15] = np.nan
+    fit = tk.bilinear(pd.DataFrame(x).stack() if long else x, robust=True)
+    assert np.std(np.ravel(fit.fitted()) - truth.ravel()) < 0.2
+
+
+@pytest.mark.filterwarnings("ignore::tablekit.DisconnectedWarning")
+def test_each_disconnected_block_gets_its_interaction(rng):
+    x = np.full((12, 12), np.nan)
+    x[:6, :6], x[6:, 6:] = planted(rng, 6, 6, 1), planted(rng, 6, 6, 1)
+    assert np.nanmax(np.abs(tk.bilinear(x, ridge=0).residuals())) < 1e-6
+
+
+def test_degrees_of_freedom_are_never_negative():
+    assert tk.bilinear([[1, 2, 3], [2, 3, 1], [3, 1, np.nan]], 2).anova().df.min() == 0

@@ -68,7 +68,7 @@ class Solution:
 
     def __init__(self, solver: Solver, lam: Array) -> None:
         self.equations, self.penalty = solver.equations, solver.penalty
-        self.lam = lam
+        self.lam, self.exact = lam, solver.exact
         listed = lam.tolist()
         self.active = [axis for axis in self.penalty.axes if listed[axis] > 0]
 
