@@ -3,7 +3,7 @@ BASE ?= HEAD~1
 # An editable install rebuilds on import, with the tools that it finds on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test docs package compare bench bench-compare bench-history
+.PHONY: demo test docs package compare survey bench bench-compare bench-history
 
 demo:
 	test -d .venv-demo || $(PYTHON) -m venv .venv-demo
@@ -30,8 +30,10 @@ package: .venv/test.stamp
 	bash ci/package.sh
 
 compare: .venv/bench.stamp
-	ln -sfn ../benchmarks build/benchmarks
-	cd build && env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python -m benchmarks.peers "$(ONLY)"
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python -m benchmarks.peers "$(ONLY)"
+
+survey: .venv/bench.stamp
+	python -m benchmarks.survey "$(ONLY)"
 
 bench: .venv/bench.stamp
 	asv machine --yes

@@ -13,7 +13,8 @@ from tablekit.smooth.decomposition import Decomposition
 from tablekit.smooth.fit import SmoothFit
 from tablekit.smooth.sites import grid
 from tablekit.smooth.tensor import smooth_points, smooth_table
-from tablekit.smooth.thin_plate import ThinPlateFit, thin_plate
+from tablekit.smooth.thin_plate import thin_plate
+from tablekit.smooth.thin_plate_fit import ThinPlateFit
 from tablekit.tables.additive import additive
 from tablekit.tables.bilinear import bilinear
 from tablekit.tables.fit import TableFit

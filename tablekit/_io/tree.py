@@ -22,7 +22,7 @@ from tablekit.smooth.pieces import Pieces
 from tablekit.smooth.radial_basis import RadialBasis
 from tablekit.smooth.rows import Rows
 from tablekit.smooth.support import Support
-from tablekit.smooth.thin_plate import ThinPlateFit
+from tablekit.smooth.thin_plate_fit import ThinPlateFit
 from tablekit.tables.fit import TableFit
 from tablekit.tables.grouped_fit import GroupedFit
 from tablekit.tables.model import Model

@@ -201,7 +201,7 @@ class Alternation:
         if self.tuning and n_iter:
             ridge = self.suitable_ridge(point, self.last_deviance)
             # It is tuned less and less finely, so that it cannot keep the fit from settling.
-            if abs(ridge - self.ridge) > 1e-3 * 1.2 ** min(n_iter, 99) * self.ridge:
+            if abs(ridge - self.ridge) > 1e-4 * 1.2 ** min(n_iter, 99) * self.ridge:
                 self.ridge, changed = ridge, True
         return changed
 
