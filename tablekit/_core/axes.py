@@ -65,13 +65,14 @@ class Axes:
     names: tuple[Hashable, ...]
     library: str = "numpy"  # which results are returned in: also "pandas" or "xarray"
     records: Any = None  # the pandas index of long data, or the Axes of a one-dimensional DataArray
+    template: Any = None  # a DataArray with these axes, which is quicker to copy than to build
 
     @classmethod
     def bare(cls, shape: tuple[int, ...]) -> "Axes":
         return cls(shape, (None,) * len(shape), (None,) * len(shape))
 
     def relabelled(self, labels: Any, names: Any) -> "Axes":
-        axes = self
+        axes = replace(self, template=None)
         if names is not None:
             names = (names,) if isinstance(names, str) else tuple(names)
             given = [name for name in names if name is not None]
@@ -214,7 +215,7 @@ class Axes:
         if labels is None:
             return pd.RangeIndex(self.shape[axis], name=self.names[axis])
         if isinstance(labels, pd.Index):
-            return labels.rename(self.names[axis])
+            return labels if labels.name == self.names[axis] else labels.rename(self.names[axis])
         return pd.Index(labels, name=self.names[axis], tupleize_cols=False)
 
     def to_pandas(self, values: Array) -> Any:
@@ -228,6 +229,10 @@ class Axes:
         return f"dim_{axis}" if self.names[axis] is None else self.names[axis]
 
     def to_xarray(self, values: Any) -> Any:
+        if self.template is not None:
+            result = self.template.copy(deep=False, data=values)
+            result.attrs, result.encoding, result.name = {}, {}, None
+            return result
         dims = [self._dim(axis) for axis in range(len(self.shape))]
         coords = {dim: (dim, one) for dim, one in zip(dims, self.labels) if one is not None}
         return optional("xarray", "xarray").DataArray(values, coords, dims)

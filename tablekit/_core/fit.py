@@ -55,7 +55,7 @@ class Fit:
         return state | {
             "_table": None,
             "_workers": None,
-            "_axes": replace(self._axes, records=None),
+            "_axes": replace(self._axes, records=None, template=None),
         }
 
     def __copy__(self) -> Self:

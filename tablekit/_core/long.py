@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from tablekit._core.axes import Axes, as_labels
 from tablekit._core.checks import Array, is_from, require_few_axes
-from tablekit._core.reading import column_numbers, read_dense
+from tablekit._core.frames import as_frame, as_series, narwhals
+from tablekit._core.reading import read_dense
 from tablekit._core.sources import BLOCK, CodedSource
 from tablekit._core.threads import count_workers, ordered_map
 from tablekit._kernels import graph
@@ -21,9 +21,7 @@ class Coded(NamedTuple):
 
 
 def is_frame(data: Any) -> bool:
-    if isinstance(data, np.ndarray):
-        return False
-    return isinstance(data, Mapping) or nw.dependencies.is_into_dataframe(data)
+    return isinstance(data, Mapping) or as_frame(data) is not None
 
 
 def index_of(columns: Mapping[Any, Any]) -> Any:
@@ -50,29 +48,24 @@ def columns_of(data: Any, argument: str = "data") -> dict[Any, Any]:
             name = data.columns[data.columns.duplicated()][0]
             raise ValueError(f"{argument} has two columns named {name!r}; rename one")
         return dict(data.items())
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{argument} is a lazy frame; collect or compute it first")
-    if not isinstance(frame, nw.DataFrame):
+    if (frame := as_frame(data)) is None:
         raise TypeError(
-            f"{argument} must be a dataframe or a dict of arrays, not {type(data).__name__}"
+            f"{argument} must be a dataframe or a dict of arrays, not {type(data).__name__}; "
+            "collect or compute a lazy frame first"
         )
     return dict(frame.to_dict())
 
 
 def numbers_of(column: Any, argument: str) -> Any:
-    if isinstance(column, nw.Series):
-        return column_numbers(column, argument)
     return read_dense(column, argument)[0]
 
 
 def encode(column: Any, argument: str) -> Coded:
     """Codes and levels of labels. Levels are sorted, or keep their categorical order."""
     if not is_from(column, "pandas", "Series", "Index", "Categorical"):
-        column = nw.from_native(column, series_only=True, pass_through=True)
         try:
-            if isinstance(column, nw.Series):
-                return _encode_series(column)
+            if (series := as_series(column)) is not None:
+                return _encode_series(series)
             return _encode_array(column if np.ma.isMaskedArray(column) else as_labels(column))
         except TypeError:
             raise TypeError(
@@ -92,6 +85,7 @@ def encode(column: Any, argument: str) -> Coded:
 
 
 def _encode_series(column: Any) -> Coded:
+    nw = narwhals()
     if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
         if column.dtype.is_integer() and column.null_count():
             return _encode_array(
@@ -102,7 +96,8 @@ def _encode_series(column: Any) -> Coded:
     levels = text.drop_nulls().unique().sort().to_list()
     if nw.is_ordered_categorical(column):
         used = set(levels)
-        levels = [level for level in column.cat.get_categories().to_list() if level in used]
+        order = column.dtype.categories if column.dtype == nw.Enum else column.cat.get_categories()
+        levels = [level for level in order if level in used]
     null = text.is_null().to_numpy() if text.null_count() else None
     if not levels:
         return Coded(np.zeros(len(text), np.int32), np.array([]), null)

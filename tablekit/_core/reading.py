@@ -4,12 +4,12 @@ import numbers
 import re
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.axes import Axes, shown
 from tablekit._core.checks import Array, is_from
+from tablekit._core.frames import as_frame, as_series, narwhals
 
 _LABEL_NAME = re.compile(
     r"(?i)unnamed: \d+|(.*[ _.])?(id|index|year|month|day|week|age|code|key|label|row|no|time)s?"
@@ -32,22 +32,21 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
     elif is_from(data, "xarray", "DataArray"):
         values = _real(_unloaded(data), argument)
         labels = tuple(data.indexes.get(dim) for dim in data.dims)
-        return values, Axes(values.shape, labels, data.dims, "xarray")
+        return values, Axes(values.shape, labels, data.dims, "xarray", template=data)
     elif is_from(data, "scipy.sparse", "sparray", "spmatrix"):
         raise TypeError(
             f"{argument} is a sparse matrix, in which an absent entry may mean zero or missing; "
             "pass Table.from_sparse(matrix) if they are missing, or matrix.toarray() if zero"
         )
-    elif nw.dependencies.is_into_dataframe(data):
-        frame = nw.from_native(data, eager_only=True)
+    elif (frame := as_frame(data)) is not None:
         columns = [column_numbers(frame[name], argument) for name in frame.columns]
         values = np.array(columns, ndmin=2).T
         axes = Axes(values.shape, (None, np.array(frame.columns)), (None, None))
         if hints and values.size:
             _warn_of_non_data(values, axes, argument)
         return values, axes
-    elif nw.dependencies.is_into_series(data):
-        values = column_numbers(nw.from_native(data, series_only=True), argument)
+    elif (series := as_series(data)) is not None:
+        values = column_numbers(series, argument)
     elif isinstance(data, np.memmap | np.ma.MaskedArray) or hasattr(data, "chunks"):
         values = data
     else:
@@ -106,7 +105,8 @@ def _real(values: Any, argument: str) -> Any:
 
 def column_numbers(column: Any, argument: str) -> Array:
     """A pandas or narwhals column as numbers, with NaN for nulls."""
-    if isinstance(column, nw.Series):
+    if not is_from(column, "pandas", "Series"):
+        nw = narwhals()
         if is_from(column.to_native(), "pandas", "Series"):
             return column_numbers(column.to_native(), argument)
         if column.dtype in (nw.Float64, nw.Float32):
@@ -147,10 +147,9 @@ def _diagnose_text(values: list[Any]) -> tuple[Any, str]:
 
 def _read_pandas(frame: Any, argument: str, hints: bool) -> tuple[Array, Axes]:
     frame = without_padding(frame)
-    dtypes = set(frame.dtypes.values)
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes):
-        values = frame.to_numpy()
-    else:
+    # An empty slice tells the common dtype without boxing every number of a mixed frame.
+    values = frame.iloc[:0].to_numpy()
+    if values.dtype.kind not in "fiu" or (values := frame.to_numpy()).dtype == object:
         values = np.array([column_numbers(column, argument) for _, column in frame.items()]).T
     labels = (frame.index, frame.columns)
     names = tuple(index.name for index in labels)
@@ -193,7 +192,11 @@ def _warn_of_non_data(values: Array, axes: Axes, argument: str) -> None:
     for kind, labels in zip(("row", "column"), axes.labels):
         if labels is not None and labels.dtype.kind in "OU":
             # Totals stand at the edges; a scan of a million labels would cost more than the fit.
-            edges = labels.tolist() if len(labels) <= 64 else [*labels[:2], *labels[-4:]]
+            edges = (
+                labels.tolist()
+                if len(labels) <= 64
+                else np.asarray(labels.take([0, 1, -4, -3, -2, -1]))
+            )
             for label in edges:
                 if isinstance(label, str) and _TOTAL.fullmatch(label):
                     checks.warn(

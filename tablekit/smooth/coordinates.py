@@ -2,14 +2,15 @@
 
 import datetime
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from tablekit._core.axes import as_labels, find_labels, shown
 from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array, is_from
+from tablekit._core.frames import as_series, narwhals
 from tablekit._core.long import encode, numbers_of
 
 _ISO_DATE = re.compile(
@@ -44,9 +45,8 @@ def _plain(values: Any) -> Any:
         )
     if isinstance(values, np.ndarray):
         return values
-    values = nw.from_native(values, series_only=True, pass_through=True)
-    if isinstance(values, nw.Series):
-        return numbers_of(values, "x") if values.dtype.is_numeric() else values.to_numpy()
+    if (series := as_series(values)) is not None:
+        return numbers_of(series, "x") if series.dtype.is_numeric() else series.to_numpy()
     return as_labels(values)
 
 
@@ -67,6 +67,9 @@ def as_numbers(values: Any, argument: str) -> tuple[Array, bool]:
             times, origin = times.astype("M8[D]"), np.zeros((), "M8[D]")
         return (times - origin) / _DAY, kind == "M"
     items = array.tolist()
+    with suppress(TypeError, ValueError):
+        if "_" not in "".join(items):
+            return np.array(list(map(float, items))), False
     parsed = {item: _parse(item, argument) for item in dict.fromkeys(items)}
     kinds = {dated for number, dated in parsed.values() if number == number}
     if len(kinds) > 1:
@@ -104,8 +107,8 @@ class NotNumeric(ValueError):
 def is_ordered(values: Any) -> bool:
     if is_from(values, "pandas", "Series", "Index", "Categorical"):
         return bool(getattr(values.dtype, "ordered", False))
-    values = nw.from_native(values, series_only=True, pass_through=True)
-    return isinstance(values, nw.Series) and bool(nw.is_ordered_categorical(values))
+    series = as_series(values)
+    return series is not None and bool(narwhals().is_ordered_categorical(series))
 
 
 class Scale(NamedTuple):

@@ -23,6 +23,7 @@ from tablekit.tables.terms import Data, Terms
 from tablekit.tables.validation import clearly_better, validate
 
 _DRAWS = 10_000
+_MOST = 50  # components that are examined unless more are asked for
 _LISTED = 8  # components that a small table reports even past the first that fails
 _METHODS = ("auto", "bootstrap", "gollob", "cross_validation")
 
@@ -70,7 +71,7 @@ def select_rank(
     alpha : float
         The level of each test.
     max_rank : int, optional
-        The last component to examine.
+        The last component to examine; by default the 50th.
     rng : seed or Generator, optional
         For the bootstrap.
     workers : int, optional
@@ -107,7 +108,7 @@ def evidence(
     levels = [int(np.count_nonzero(there)) for there in design.present]
     # The last possible component fits whatever is left, so nothing can test it.
     last = max(largest_rank(levels, options.main) - 1, 0)
-    last = last if max_rank is None else min(last, max_rank)
+    possible, last = last, min(last, _MOST if max_rank is None else max_rank)
     summary = None
     if design.n_obs >= math.prod(levels) and type(options.family) is Family:
         summary = cells.summarise(data, design.n_obs)
@@ -119,13 +120,17 @@ def evidence(
     ):
         listed = last if max_rank is not None else _LISTED if data.source.size < 2**15 else 0
         method = "bootstrap" if method == "auto" else method
-        return _by_tests(data, design, summary, options.main, method, alpha, last, listed, rng)
-    if method not in ("auto", "cross_validation"):
+        selection = _by_tests(data, design, summary, options.main, method, alpha, last, listed, rng)
+    elif method not in ("auto", "cross_validation"):
         raise ValueError(
             f"method={method!r} needs a complete table with equal weight in every cell; "
             "use method='cross_validation'"
         )
-    return _by_cross_validation(data, design, options, last)
+    else:
+        selection = _by_cross_validation(data, design, options, last)
+    if max_rank is None and selection.rank == _MOST < possible:
+        checks.warn(f"all {_MOST} components examined are supported; raise select_rank's max_rank")
+    return selection
 
 
 def _by_tests(
@@ -163,7 +168,7 @@ def _by_tests(
             statistic, pvalue = np.nan, 1.0
         elif method == "bootstrap":
             statistic = ss / rest
-            pvalue = float(np.mean(_largest_shares(free[0] - k, free[1] - k, rng) >= statistic))
+            pvalue = _bootstrap(statistic, free[0] - k, free[1] - k, rng)
         else:
             noise_df = error_df or (free[0] - k - 1) * (free[1] - k - 1)
             noise = max(summary.pure_error if error_df else rest - ss, rounding) / noise_df
@@ -176,6 +181,13 @@ def _by_tests(
     return RankSelection(
         rank, method, Report({"component": np.arange(1, len(rows) + 1), **columns})
     )
+
+
+def _bootstrap(share: float, n: int, m: int, rng: np.random.Generator) -> float:
+    # Noise passes either of these bounds less than once in a million draws.
+    if share * (n * m - 8 * math.sqrt(n * m)) > (math.sqrt(n) + math.sqrt(m) + 5.5) ** 2:
+        return 0.0
+    return float(np.mean(_largest_shares(n, m, rng) >= share))
 
 
 def _largest_shares(n: int, m: int, rng: np.random.Generator) -> Array:

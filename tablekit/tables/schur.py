@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
-from tablekit.tables.terms import Data
+from tablekit.tables.terms import Data, Terms
 
 _MAX_FLOPS = 2e10
 _MAX_ENTRIES = 1e8
@@ -24,14 +24,12 @@ def complement(data: Data, totals: Sequence[Array], largest: int, others: Sequen
         block = block.observed()
         return np.ones(len(block.values)) if block.weights is None else block.weights, *block.codes
 
-    pieces, n_obs = [], 0
-    for piece in source.map(cells, data.workers):
-        pieces.append(piece)
-        n_obs += len(piece[0])
-        # A well-filled dense table would more than double in memory, and is seldom slow.
-        if not source.long and n_obs > max(1e6, source.size / 200):
-            return None
-    weights, *codes = map(np.concatenate, zip(*pieces))
+    # A well-filled dense table would more than double in memory, and is seldom slow.
+    if not source.long and data.sums(Terms.none(source.ndim), ()).n_obs > max(
+        1e6, source.size / 200
+    ):
+        return None
+    weights, *codes = map(np.concatenate, zip(*source.map(cells, data.workers)))
 
     def cross(a: int, b: int) -> Any:
         if a == b:

@@ -15,6 +15,7 @@ from tablekit.tables.terms import Evaluator, Terms
 
 _FOLDS = 10
 _ENOUGH = 300  # held-out cells, beyond which no more folds are taken
+_KEPT = 200_000  # losses of a fold, at most
 _RUNGS = 24
 _STEPS = 6  # at each ridge; the next one continues from there
 
@@ -57,7 +58,7 @@ class _Fold:
         ).point
         model, family = Evaluator.on(data.source, problem.terms(self.point)), problem.family
 
-        cutoff = self.cutoff
+        cutoff, step = self.cutoff, 1 + self.whole.design.n_obs // (_FOLDS * _KEPT)
 
         def losses(block: Block) -> Array:
             held = _hidden(keys, block) & ~np.isnan(block.values)
@@ -66,7 +67,7 @@ class _Fold:
                 block.values[held], family.mean(model.values(block)[held], exposure)
             )
             loss *= 1.0 if block.weights is None else block.weights[held]
-            return np.minimum(loss, cutoff**2)
+            return np.minimum(loss[::step], cutoff**2)
 
         self.whole.tick()
         return np.concatenate(list(data.source.map(losses, data.workers)))

@@ -74,8 +74,11 @@ def test_ctrl_c_leaves_the_library_usable(x, expected, fitter):
         if step == 2:
             signal.raise_signal(signal.SIGINT)
 
+    # A background job starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         fitter(x, progress=interrupt)
+    signal.signal(signal.SIGINT, before)
     assert steps == [1, 2]
     assert_array_equal(fitter(x).fitted(), expected[FITS.index(fitter)])
 

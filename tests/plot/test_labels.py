@@ -84,5 +84,5 @@ def test_matplotlib_is_needed_only_to_draw():
         "import sys; sys.modules['matplotlib'] = None\n"
         "import tablekit.plot; tablekit.plot.profile([[1, 2], [3, 5]])"
     )
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
     assert "tablekit's 'plot' extra" in result.stderr
