@@ -132,15 +132,19 @@ cdef bint close_bracket(Bracket* bracket, double* scratch, double limit, double*
 
 cdef int whole_line_median(const real* x, const Lines* lines, double* out, double limit,
                            Totals* totals) noexcept nogil:
-    cdef double* values = <double*>malloc(3 * (lines.length + SLACK) * sizeof(double))
+    cdef double small[3 * (SHORT + SLACK)]
+    cdef double* values = small
     cdef Py_ssize_t j, n = 0
+    if lines.length > SHORT:
+        values = <double*>malloc(3 * (lines.length + SLACK) * sizeof(double))
     if not values:
         return OUT_OF_MEMORY
     for j in range(lines.length):
         values[n] = x[j * lines.step] - (lines.offset[j] if lines.offset else 0)
         n += not isnan(values[n])
     out[0] = median_of_values(values, n, values + lines.length + SLACK, limit, totals)
-    free(values)
+    if lines.length > SHORT:
+        free(values)
     return 0
 
 

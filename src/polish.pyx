@@ -5,7 +5,7 @@ from libc.float cimport DBL_EPSILON, DBL_MAX  # no-cython-lint
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, log, pow, sqrt  # no-cython-lint
 from libc.stdint cimport int32_t, uint64_t  # no-cython-lint
 from libc.stdlib cimport calloc, free, malloc  # no-cython-lint
-from libc.string cimport memset  # no-cython-lint
+from libc.string cimport memcpy, memset  # no-cython-lint
 
 from forest cimport count_roots, join_matrix
 from simd cimport *  # no-cython-lint
@@ -146,6 +146,9 @@ def row_groups(const real[:, :] x, const Py_ssize_t[::1] order, const Py_ssize_t
             n = starts[g + 1] - starts[g]
             for i in range(n):
                 source = &x[order[starts[g] + i], 0]
+                if step == 1 and real is double:
+                    memcpy(table + i * width, source, width * sizeof(double))
+                    continue
                 for j in range(width):
                     table[i * width + j] = source[j * step]
             # The next group travels from memory while this one is polished.

@@ -126,9 +126,10 @@ cdef inline vec lane_medians(vec* tile, Py_ssize_t n, bint gaps, vec* count) noe
     cdef vec* runs = aligned(room)
     cdef const unsigned char* merge
     cdef vec a, b, c, d, filler = v_set(INFINITY), tally = v_set(0)
-    cdef Py_ssize_t j, n_runs = (n + 3) // 4, whole = 0 if gaps else n - n % 4
+    cdef Py_ssize_t j, n_runs = (n + 3) // 4, whole = 0 if gaps else n
     for j in range(n, 4 * n_runs):
-        tile[j] = v_set(NAN)
+        tile[j] = v_set(NAN) if gaps else filler
+        filler = filler if gaps else v_sub(v_set(0), filler)
     for j in range(0, whole, 4):
         sort_run(runs + j, tile[j], tile[j + 1], tile[j + 2], tile[j + 3])
     for j in range(whole, n, 4):

@@ -32,9 +32,9 @@ def band_to_sparse(band: Array) -> Any:
 
 def band_to_dense(band: Array) -> Array:
     size, width = band.shape
-    upper, index = np.zeros((size, size)), np.arange(size)
-    for offset in range(1, width):
-        upper[index, (index + offset) % size] += band[:, offset]
+    index = np.arange(size)[:, None]
+    places = index * size + (index + np.arange(1, width)) % size
+    upper = np.bincount(places.ravel(), band[:, 1:].ravel(), size * size).reshape(size, size)
     return upper + upper.T + np.diag(band[:, 0])
 
 

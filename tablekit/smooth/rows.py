@@ -43,10 +43,7 @@ class Rows(NamedTuple):
         return slice(start, stop), Rows(self.first - start, self.values, stop - start)
 
     def dense(self) -> Array:
-        matrix, index = np.zeros((len(self.first), self.size)), np.arange(len(self.first))
-        for j, column in enumerate(self.values.T):
-            matrix[index, (self.first + j) % self.size] += column
-        return matrix
+        return expand(np.eye(self.size), [self])
 
     def sparse(self) -> Any:
         return design_matrix([self])
