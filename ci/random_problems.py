@@ -110,9 +110,9 @@ def nonadditivity(rng):
 
 def check_smooth(fit, x, y, penalty):
     design, penalties = naive.tensor_model(x, fit.coef.shape, penalty)
-    stiffness = [lam * p.max() for lam, p in zip(fit.lam, penalties)]
-    # Beyond these bounds the naive version is the less accurate of the two.
-    if all(1e-5 < one < 1e8 or not one for one in stiffness):
+    seen = design[~np.isnan(y)]
+    # Beyond this the naive version is the less accurate of the two.
+    if np.linalg.cond(seen.T @ seen + sum(lam * p for lam, p in zip(fit.lam, penalties))) < 1e11:
         near(np.ravel(fit.fitted()), naive.penalised(design, penalties, fit.lam, y)[0], 1e-5)
     assert np.isfinite(fit.fitted()).all()
     return fit

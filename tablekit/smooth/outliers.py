@@ -12,7 +12,7 @@ from tablekit._core.robust import pulled_in, robust_sigma, sampled
 from tablekit._core.sources import Source
 from tablekit.smooth.space import Space
 
-_FILL = 1e12  # a value beyond this and far beyond the rest would swamp every sum that it entered
+_FILL = 1e12  # files mark missing cells with values beyond this
 _ROUNDS = 60
 
 
@@ -23,9 +23,13 @@ def resistant_start(
 
     A feature that several points share stays in such data, while a lone value is worn away.
     """
-    values = np.append(sampled(source, None, workers)[0], 0.0)
-    absurd = max(_FILL, 1e6 * np.quantile(np.abs(values), 0.75))
-    at = fit(source.through(partial(_without_fill_values, absurd, float(np.median(values)))))
+    values = sampled(source, None, workers)[0]
+    values = values if len(values) else np.zeros(1)
+    centre = float(np.median(values))
+    most, nearly_all = np.quantile(np.abs(values - centre), [0.75, 0.98], method="lower")
+    # A first fit would bend to reach a few such values, or lose all its digits to many.
+    absurd = min(1e3 * nearly_all or np.inf, max(_FILL, 1e6 * most))
+    at = fit(source.through(partial(_without_absurd_values, absurd, centre)))
     sigma = edf = np.inf
     for _ in range(_ROUNDS):
         values_of = partial(space.values, at.equations.origin + at.step)
@@ -36,9 +40,9 @@ def resistant_start(
         at = fit(source.through(partial(_judged_by_others, space, values_of, covariance, sigma)))
 
 
-def _without_fill_values(absurd: float, centre: float, block: Block) -> Block:
+def _without_absurd_values(absurd: float, centre: float, block: Block) -> Block:
     values = block.values.astype(float)
-    values[(np.abs(values) > absurd) & np.isfinite(values)] = centre
+    values[(np.abs(values - centre) > absurd) & np.isfinite(values)] = centre
     return block._replace(values=values)
 
 
