@@ -4,7 +4,7 @@
 panel of the matrix is a plain rectangle for BLAS, with a leading dimension of one less than a row.
 """
 
-from libc.math cimport sqrt
+from libc.math cimport log, sqrt
 
 from blas cimport divide_by_lower, factor_block, gemm, negated_symmetric_product, subtract_gram
 
@@ -77,9 +77,17 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
     return total
 
 
-def solve(const double[:, ::1] factor, Py_ssize_t width, double[:, ::1] rhs, bint forward,
-          bint backward):
-    """Divide each row of `rhs` by the lower factor, by its transpose, or by both, in place."""
+def logdet(const double[:, ::1] factor):
+    """Of the matrix that was factored."""
+    cdef Py_ssize_t j
+    cdef double total = 0
+    for j in range(factor.shape[0]):
+        total += log(factor[j, 0])
+    return 2 * total
+
+
+def solve(const double[:, ::1] factor, Py_ssize_t width, double[:, ::1] rhs, bint forward):
+    """Divide each row of `rhs` by the factor (if `forward`) and by its transpose, in place."""
     cdef Py_ssize_t n = factor.shape[0], r, j, i
     cdef const double* column
     cdef double* x
@@ -92,7 +100,7 @@ def solve(const double[:, ::1] factor, Py_ssize_t width, double[:, ::1] rhs, bin
                 value = x[j] = x[j] * (1 / column[0])
                 for i in range(1, min(width, n - 1 - j) + 1):
                     x[j + i] -= column[i] * value
-            for j in range(n - 1 if backward else -1, -1, -1):
+            for j in range(n - 1, -1, -1):
                 column = &factor[j, 0]
                 x[j] = (x[j] - dot(column + 1, x + j + 1, min(width, n - 1 - j))) * (1 / column[0])
 

@@ -25,7 +25,7 @@ cdef inline Plan plan_brackets(Py_ssize_t length) noexcept nogil:
     cdef Plan plan
     plan.n_sample = <Py_ssize_t>(0.75 * pow(length, 2.0 / 3.0))
     # A miss costs a copy of the line, so the longer it is the wider the bracket.
-    plan.reach = min(5.0, 0.3 * log(length))
+    plan.reach = min(5.0, 0.33 * log(length))
     plan.capacity = min(length, <Py_ssize_t>(3 * plan.reach * length / sqrt(plan.n_sample)))
     return plan
 
@@ -34,7 +34,7 @@ cdef inline void open_bracket(Bracket* bracket, Py_ssize_t n, double reach,
                               double* scratch) noexcept nogil:
     """Set the ends from the n sampled values in `kept`."""
     cdef double half = 0.5 * reach * sqrt(n)
-    cdef Py_ssize_t rank = <Py_ssize_t>(0.5 * n - half), tolerance = <Py_ssize_t>(0.25 * half)
+    cdef Py_ssize_t rank = <Py_ssize_t>(0.5 * n - half), tolerance = <Py_ssize_t>(0.4 * half)
     cdef double* sample = bracket.kept
     cdef double* upper = scratch + n + SLACK
     bracket.low, bracket.high = -DBL_MAX, DBL_MAX

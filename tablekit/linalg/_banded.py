@@ -76,7 +76,7 @@ class BandedCholesky:
     @property
     def logdet(self) -> float:
         """The logarithm of the matrix's determinant."""
-        return 2 * float(np.log(self._storage[:, 0]).sum())
+        return banded.logdet(self._storage)
 
     def solve(self, rhs: Any, *, half: bool = False) -> Array:
         """Solve for one right-hand side, or for each column of several.
@@ -87,8 +87,11 @@ class BandedCholesky:
         if rhs.ndim not in (1, 2) or len(rhs) != len(self._storage):
             raise ValueError(f"rhs must have {len(self._storage)} rows, but has shape {rhs.shape}")
         x = rhs.T.copy()
-        banded.solve(self._storage, self._width, x.reshape(-1, len(rhs)), not half, True)
+        self._solve_rows(x.reshape(-1, len(rhs)), half)
         return x.T
+
+    def _solve_rows(self, rows: Array, half: bool) -> None:
+        banded.solve(self._storage, self._width, rows, not half)
 
     def inverse_band(self) -> Array:
         """The entries of the inverse within the band, at twice the cost of the factor."""

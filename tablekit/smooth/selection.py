@@ -165,7 +165,7 @@ class Search:
             if at and self.criterion.method == "reml":
                 # Misfit only rises from here, and complexity falls by less and less.
                 relief, complexity = complexity - at.complexity, at.complexity
-                if values[-1] - min(values) > 4 * relief + 5 and i >= max(known, default=0):
+                if values[-1] - min(values) > 3 * relief + 2 and i >= max(known, default=0):
                     break
         padded, valleys = [np.inf, *values, np.inf], []
         for i, (before, value, after) in enumerate(zip(padded, values, padded[2:])):

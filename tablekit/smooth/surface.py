@@ -1,8 +1,9 @@
 """What every fitted smooth offers, whatever its basis."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ _KINDS = ("response", "working", "pearson", "deviance")
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Surface(Fit):
+    _evaluating: ClassVar[Any] = nullcontext()  # the context that evaluation needs
     _coef: Array
     _lam: Array
     _scales: Sequence[Scale]
@@ -96,7 +98,7 @@ class Surface(Fit):
         table = sites.table
         if not table._source.size:
             return table._wrap(np.empty(0))
-        with table._naming_cells(), serial_blas:
+        with table._naming_cells(), self._evaluating:
             return table._wrap(table._source.fill(write, self._threads, out))
 
     def _means(

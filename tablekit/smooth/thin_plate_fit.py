@@ -32,6 +32,7 @@ class ThinPlateFit(Surface):
 
     _basis: RadialBasis
     _roughness: Array
+    _evaluating = serial_blas
     solver = "diagonal"
     approximate = False
 

@@ -66,9 +66,23 @@ class BandedSolver(Solver):
         roots = {axis: self.penalty.root(axis)[:, order] for axis in self.penalty.axes}
         return BandedCholesky._in_place(band, layout.bandwidth), roots
 
+    @cached
+    def _pieces(self) -> tuple[Array, Array] | None:
+        """The data's band and each penalty's, where summing those is quicker than assembly."""
+        penalty, layout = self.penalty, self.penalty.layout
+        if layout.size * layout.bandwidth > 2**13:
+            return None
+        units = (penalty.add_to(np.zeros(layout.shape), lam) for lam in np.eye(len(layout.sizes)))
+        return layout.assemble(self.gram).ravel(), np.array(
+            [layout.assemble(t).ravel() for t in units]
+        )
+
     def _formed(self, lam: Array) -> BandedCholesky:
         layout = self.penalty.layout
-        band = layout.assemble(self.penalty.add_to(self.gram.copy(), lam))
+        if self._pieces is None:
+            band = layout.assemble(self.penalty.add_to(self.gram.copy(), lam))
+        else:
+            band = (self._pieces[0] + lam @ self._pieces[1]).reshape(layout.size, -1)
         diagonal = None if all(lam[axis] for axis in self.penalty.axes) else band[:, 0].copy()
         factor = BandedCholesky._in_place(band, layout.bandwidth)
         if diagonal is not None and (band[:, 0] ** 2 < 1e-11 * diagonal).any():
@@ -113,8 +127,9 @@ class BandedSolution(Solution):
 
     def solve(self, rhs: Array, half: bool = False) -> Array:
         layout = self.penalty.layout
-        solved = self.factor.solve(layout.to_band_order(rhs.reshape(len(rhs), -1).T), half=half)
-        return layout.from_band_order(solved).T.reshape(rhs.shape)
+        rows = layout.to_band_order(rhs.reshape(len(rhs), -1).T).T.copy()
+        self.factor._solve_rows(rows, half)
+        return layout.from_band_order(rows.T).T.reshape(rhs.shape)
 
     @cached
     def complexity(self) -> float:
@@ -132,8 +147,8 @@ class BandedSolution(Solution):
         if not self.active:
             return traces
         covariance, ranks = self.covariance().ravel(), self.ranks()
-        stiffness = self.stiffness
-        *others, stiffest = sorted(self.active, key=lambda axis: stiffness[axis])
+        stiffness = self.stiffness.tolist()
+        *others, stiffest = sorted(self.active, key=stiffness.__getitem__)
         for axis in others:
             if stiffness[axis] <= _STIFF_IF_NARROW:
                 own = lam[axis] * kronecker.dot_product(covariance, self.penalty.bands[axis])
@@ -146,5 +161,5 @@ class BandedSolution(Solution):
                 )
                 traces[axis] = (lighter - heavier) / 0.1
         edf = covariance @ self.solver.gram.ravel()
-        traces[stiffest] = edf - self.penalty.nullity(lam) - traces.sum()
-        return traces.clip(0)
+        traces[stiffest] = edf - self.penalty.nullity(lam) - sum(traces.tolist())
+        return np.maximum(traces, 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached, ordered_map
+from tablekit._core.threads import cached, ordered_map, serial_blas
 from tablekit._kernels import stencil
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.smooth.equations import Undetermined
@@ -197,7 +197,8 @@ class IterativeSolution(Solution):
         design = design_matrix(space.rows(places))
         for start in range(0, out.size, 2 * LANES):
             rows = design[start : start + 2 * LANES].toarray()
-            solved = self.solve(np.nan_to_num(rows).reshape(-1, *self.penalty.shape))
+            with serial_blas:
+                solved = self.solve(np.nan_to_num(rows).reshape(-1, *self.penalty.shape))
             out.flat[start : start + len(rows)] = np.sum(rows * solved.reshape(rows.shape), axis=1)
 
 
