@@ -23,7 +23,8 @@ sanitized)
     LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)"
     export LD_PRELOAD ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=halt_on_error=1
     # A failed bounds check inside a kernel cannot raise, so pytest is told to fail on it.
-    for level in $(python -P -c "from tablekit._kernels.cpu import levels; print(*levels())"); do
+    levels=$(python -P -c "from tablekit._kernels.cpu import levels; print(*levels())")
+    for level in ${TABLEKIT_CPU:-$levels}; do
         TABLEKIT_CPU=$level pytest -q --capture=sys -W error::pytest.PytestUnraisableExceptionWarning "$@"
     done
     ;;

@@ -27,5 +27,5 @@ for work, peer, case in tables.CASES + smoothers.CASES + machine.CASES:
         gap = np.linalg.norm(np.ravel(answer) - np.ravel(expected)) / np.linalg.norm(expected)
         difference = f"{gap:.0e}"
     ratio = f"{theirs / ours:.1f}x faster" if theirs > ours else f"{ours / theirs:.1f}x its time"
-    times = f"{ours * 1e3:.4g} | {theirs * 1e3:.4g}"
+    times = f"{ours * 1e3:,.2f} | {theirs * 1e3:,.2f}"
     print(f"| {work} | {peer} | {times} | {ratio} | {difference} |", flush=True)

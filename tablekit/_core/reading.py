@@ -192,11 +192,7 @@ def _warn_of_non_data(values: Array, axes: Axes, argument: str) -> None:
     for kind, labels in zip(("row", "column"), axes.labels):
         if labels is not None and labels.dtype.kind in "OU":
             # Totals stand at the edges; a scan of a million labels would cost more than the fit.
-            edges = (
-                labels.tolist()
-                if len(labels) <= 64
-                else np.asarray(labels.take([0, 1, -4, -3, -2, -1]))
-            )
+            edges = labels.tolist() if len(labels) <= 64 else [labels[i] for i in (0, -3, -2, -1)]
             for label in edges:
                 if isinstance(label, str) and _TOTAL.fullmatch(label):
                     checks.warn(

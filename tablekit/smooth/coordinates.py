@@ -69,7 +69,7 @@ def as_numbers(values: Any, argument: str) -> tuple[Array, bool]:
     items = array.tolist()
     with suppress(TypeError, ValueError):
         if "_" not in "".join(items):
-            return np.array(list(map(float, items))), False
+            return np.fromiter(map(float, items), float, len(items)), False
     parsed = {item: _parse(item, argument) for item in dict.fromkeys(items)}
     kinds = {dated for number, dated in parsed.values() if number == number}
     if len(kinds) > 1:
