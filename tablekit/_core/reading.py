@@ -22,7 +22,7 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
     """An array that can be sliced, and its axes. `hints` warns of labels and totals among data."""
     if type(data) is np.ndarray:
         values = data
-    elif hasattr(data, "_as_dense"):
+    elif hasattr(type(data), "_as_dense"):
         return data._as_dense(argument)
     elif is_from(data, "pandas", "DataFrame"):
         return _read_pandas(data, argument, hints)
@@ -31,7 +31,7 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
         return values, Axes(values.shape, (data.index,), (data.index.name,), "pandas")
     elif is_from(data, "xarray", "DataArray"):
         values = _real(_unloaded(data), argument)
-        labels = tuple(data.indexes.get(dim) for dim in data.dims)
+        labels = tuple(map(data.indexes.get, data.dims))
         return values, Axes(values.shape, labels, data.dims, "xarray", template=data)
     elif is_from(data, "scipy.sparse", "sparray", "spmatrix"):
         raise TypeError(
