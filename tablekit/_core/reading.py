@@ -189,6 +189,12 @@ def _warn_of_non_data(values: Array, axes: Axes, argument: str) -> None:
                 f"column {shown(name)} of {argument} looks like row labels, but is fitted as data; "
                 "if it holds labels, use read_csv(index_col=0) or set_index"
             )
+    last = axes.labels[1][-1]
+    if isinstance(last, str) and last.startswith("Unnamed:"):
+        checks.warn(
+            f"column {last!r} of {argument} has data but no header; if a title or a second header "
+            "row is being fitted as data, use read_csv(header=...) or skiprows="
+        )
     for kind, labels in zip(("row", "column"), axes.labels):
         if labels is not None and labels.dtype.kind in "OU":
             # Totals stand at the edges; a scan of a million labels would cost more than the fit.

@@ -158,6 +158,8 @@ def test_text_columns_name_their_cure(frame, message):
 def test_labels_and_totals_among_the_data_are_noticed():
     with pytest.warns(UserWarning, match="'Year'.*index_col"):
         tk.additive(read("Year,a,b\n2001,1,5\n2002,4,3\n2005,2,2\n"))
+    with pytest.warns(UserWarning, match="header="):
+        tk.additive(read("A title,,,\n" + CSV, index_col=0))
     with pytest.warns(UserWarning, match="row 'Total'"):
         tk.additive(read(CSV + "Total,13,19,16\n", index_col=0))
 
