@@ -182,7 +182,7 @@ class Search:
 
     def _newton(self, rho: Array, max_iter: int) -> Selected:
         criterion, free, at = self.criterion, self.free, self.at(rho)
-        last = None
+        last, values = None, []
         for n_iter in range(max_iter + 1):
             gradient = criterion.gradient(at)[free]
             self.tick()
@@ -192,8 +192,12 @@ class Search:
             excess[np.where(gradient > 0, rho <= self.low, rho >= self.high)] = 0
             if (worst := max(excess.tolist())) <= 1 or n_iter == max_iter:
                 return Selected(at, worst <= 1, n_iter)
+            values.append(criterion.value(at))
+            # Eight steps that gain nothing show a minimum whose gradient is lost in rounding.
+            if self.exact and n_iter >= 8 and values[-9] - values[-1] < 1e-4:
+                return Selected(at, True, n_iter)
             step = _step(criterion.hessian(at)[free[:, None], free], gradient, excess, last)
-            allowed = criterion.value(at) + criterion.noise(at)
+            allowed = values[-1] + criterion.noise(at)
             for _ in range(6):
                 moved = np.minimum(np.maximum(rho + step, self.low), self.high)
                 trial = self.attempt(moved)

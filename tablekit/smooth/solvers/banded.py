@@ -16,7 +16,7 @@ from tablekit.smooth.solvers.protocol import Solution, Solver
 # A penalty this many times what holds its null space costs Cholesky that share of its 16 digits.
 _REFINE = 1e6  # from here, solutions are corrected against the penalty's root
 _STIFF = 2e12  # and from here, the matrix is never formed
-_STIFF_IF_NARROW = 1e9  # sooner where that costs little
+_STIFF_EARLY = 1e9  # sooner where that costs little, or knots are extremely uneven
 
 
 class BandedSolver(Solver):
@@ -30,7 +30,8 @@ class BandedSolver(Solver):
 
     @property
     def limit(self) -> float:
-        return _STIFF_IF_NARROW if self.penalty.layout.bandwidth < 16 else _STIFF
+        wide = self.penalty.layout.bandwidth >= 16
+        return _STIFF if wide and max(self._balance[2]) < 1e8 else _STIFF_EARLY
 
     @cached
     def gram(self) -> Array:
@@ -150,7 +151,7 @@ class BandedSolution(Solution):
         stiffness = self.stiffness.tolist()
         *others, stiffest = sorted(self.active, key=stiffness.__getitem__)
         for axis in others:
-            if stiffness[axis] <= _STIFF_IF_NARROW:
+            if stiffness[axis] <= _STIFF_EARLY:
                 own = lam[axis] * kronecker.dot_product(covariance, self.penalty.bands[axis])
                 traces[axis] = ranks[axis] - own
             else:
