@@ -93,7 +93,6 @@ class IterativeSolution(Solution):
             if n_steps == _MAX_STEPS or not np.isfinite(size).all():
                 self.solved = False
                 break
-        self.n_steps = n_steps
         for transfer in reversed(self.descent):
             x = refined(x, *transfer)
         return layout.from_band_order(x).T[: len(rhs)].reshape(rhs.shape)
