@@ -30,7 +30,7 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
         values = column_numbers(data, argument)
         return values, Axes(values.shape, (data.index,), (data.index.name,), "pandas")
     elif is_from(data, "xarray", "DataArray"):
-        values = _real(_unloaded(data), argument)
+        values = _real(data.data, argument)  # lazy, if Dask backs it
         labels = tuple(map(data.indexes.get, data.dims))
         return values, Axes(values.shape, labels, data.dims, "xarray", template=data)
     elif is_from(data, "scipy.sparse", "sparray", "spmatrix"):
@@ -53,11 +53,6 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
         values = _from_lists(data, argument)
     values = _real(values, argument)
     return values, Axes.bare(tuple(values.shape))
-
-
-def _unloaded(array: Any) -> Any:
-    """The array behind a DataArray, left lazy if Dask backs it."""
-    return array.data if array.chunks else array.values
 
 
 def _from_lists(data: Any, argument: str) -> Array:
