@@ -42,7 +42,7 @@ class Alternation:
         self.data, self.design, self.mains, self.rank = data, design, mains, rank
         self.family, self.shape, self.present = family, data.source.shape, design.present
         self.ridge, self.tuning, self.tick, self.lethal_ridge = 0.0, False, tick, 0.0
-        self.levels = [int(np.count_nonzero(there)) for there in self.present]
+        self.levels = design.levels
         free = [n - int(mains[1 - axis]) for axis, n in enumerate(self.levels)]
         self.n_main = self.levels[0] * self.levels[1] - free[0] * free[1]
         self.n_fitted = self.n_main + rank * (sum(free) - rank)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tablekit._core.blocks import masked
 from tablekit._core.display import Report
 from tablekit._core.families import FAMILIES, Family
 from tablekit.tables import cells, schur
@@ -25,11 +24,9 @@ def analyse(model: Model, data: Data, names: Sequence[str], n_components: int) -
     from scipy import special
 
     family = FAMILIES[model.family]()
-    zeros = [np.isneginf(effect) for effect in model.mains.effects]
-    if any(zero.any() for zero in zeros):
-        data = data.through(lambda b: masked(b, zeros[0][b.codes[0]] | zeros[1][b.codes[1]]))
+    data = data.without_levels([np.isneginf(effect) for effect in model.mains.effects])
     design = Design.of(data)
-    levels = [int(np.count_nonzero(there)) for there in design.present]
+    levels = design.levels
     axes = [a for a in range(len(levels)) if len(levels) != 2 or MAINS[model.main][a]]
     components = range(1, len(model.d) + 1)
     terms = [names[axis] for axis in axes] + [f"component {k}" for k in components]
@@ -41,14 +38,14 @@ def analyse(model: Model, data: Data, names: Sequence[str], n_components: int) -
     residual = data.deviance(_finite(model.terms), family)
     tested = model.method in ("additive", "bilinear") and not model.ridge
     if not tested:
-        ss = [*_sizes(model, data, axes), residual]
+        ss = [*_sizes(model, data, design, axes), residual]
     elif (
         family.linear
         and not data.source.long
         and data.source.weights is None
         and design.n_obs == math.prod(levels)
     ):
-        ss = [*_sizes(model, data, axes), residual]  # the terms are orthogonal
+        ss = [*_sizes(model, data, design, axes), residual]  # the terms are orthogonal
     else:
         nested = [_deviance_of_mains(data, design, axes[:n], family) for n in range(len(axes) + 1)]
         options = Options(model.main, 0.0, family)
@@ -86,15 +83,14 @@ def _finite(terms: Terms) -> Terms:
     return Terms(terms.overall, effects, factors)
 
 
-def _sizes(model: Model, data: Data, axes: Sequence[int]) -> list[float]:
+def _sizes(model: Model, data: Data, design: Design, axes: Sequence[int]) -> list[float]:
     """The sum of squares of each term over the observed cells."""
     terms, ndim = _finite(model.terms), data.source.ndim
-    totals = Design.of(data).totals
     parts = [
         Terms(0.0, (None,) * ndim, [f[k : k + 1] for f in terms.factors])
         for k in range(len(model.d))
     ]
-    sizes = [float(totals[axis] @ terms.effects[axis] ** 2) for axis in axes]
+    sizes = [float(design.totals[axis] @ terms.effects[axis] ** 2) for axis in axes]
     return sizes + [data.deviance(part, observed=False) for part in parts]
 
 
@@ -117,7 +113,7 @@ def _rank(
     data: Data, design: Design, model: Model, axes: Sequence[int], n_components: int
 ) -> float:
     """How many parameters the mean and the effects of these axes amount to."""
-    counts = [int(np.count_nonzero(design.present[axis])) for axis in axes]
+    counts = [design.levels[axis] for axis in axes]
     plain = 1 + sum(counts) - len(counts)
     if len(axes) < 2:
         return plain

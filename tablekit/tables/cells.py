@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tablekit._core.blocks import Block
-from tablekit._core.checks import Array
 from tablekit.tables.least_squares import Design
 from tablekit.tables.terms import Data
 
@@ -17,21 +16,10 @@ class Cells(NamedTuple):
     weight: float | None  # of every cell that is present, if they are all alike
 
 
-def _observations(data: Data) -> list[Array]:
-    """Values, weights and each axis's codes, for long data."""
-
-    def columns(block: Block) -> tuple[Array, ...]:
-        block = block.observed()
-        weights = np.ones(len(block.values)) if block.weights is None else block.weights
-        return block.values, weights, *block.codes
-
-    return [np.concatenate(column) for column in zip(*data.source.map(columns, data.workers))]
-
-
 def summarise(data: Data, n_obs: int) -> Cells:
     source = data.source
     if source.long:
-        values, weights, cell, *others = _observations(data)
+        values, weights, cell, *others = data.observations()
         for code, n in zip(others, source.shape[1:]):
             cell = np.unique(cell.astype(np.int64) * n + code, return_inverse=True)[1]
         totals = np.bincount(cell, weights)
@@ -57,8 +45,7 @@ def least_filled(data: Data, design: Design) -> float:
 
     Zero stands for any share below a half.
     """
-    source, present = data.source, design.present
-    levels = [int(np.count_nonzero(there)) for there in present]
+    source, present, levels = data.source, design.present, design.levels
     if 2 * design.n_obs < math.prod(levels):
         return 0.0
     if source.long:

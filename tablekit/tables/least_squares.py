@@ -60,6 +60,11 @@ class Design(NamedTuple):
     def present(self) -> list[Array]:
         return [total > 0 for total in self.totals]
 
+    @property
+    def levels(self) -> list[int]:
+        """How many levels of each axis have observations."""
+        return [int(np.count_nonzero(there)) for there in self.present]
+
     @classmethod
     def of(cls, data: Data) -> "Design":
         source = data.source

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.blocks import masked
 from tablekit._core.checks import Array
 from tablekit._core.families import Bisquare, Family
 from tablekit._core.reweighting import reweight
@@ -79,8 +78,7 @@ def solve(
     if not family.linear:
         list(source.map(lambda block: family.check(block, "table"), data.workers))
         zeros = _levels_of_zeros(data, MAINS[main])
-        if zeros[0].any() or zeros[1].any():
-            data = data.through(lambda b: masked(b, zeros[0][b.codes[0]] | zeros[1][b.codes[1]]))
+        data = data.without_levels(zeros)
     design = Design.of(data)
     components = find_components(data.source, design.present, design.n_obs, data.workers)
     filled = least_filled(data, design)

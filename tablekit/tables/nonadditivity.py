@@ -51,7 +51,7 @@ def nonadditivity(table: Any, *, workers: int | None = None) -> Nonadditivity:
         design = Design.of(data)
         components = find_components(data.source, design.present, design.n_obs, data.workers)
         components.warn()
-        df = design.n_obs - sum(map(np.count_nonzero, design.present)) + components.number - 1
+        df = design.n_obs - sum(design.levels) + components.number - 1
         if df < 1:
             raise ValueError("table has too few cells: the test needs two beyond the additive fit")
         terms = NormalEquations(data, design, (0, 1)).solve().terms

@@ -105,7 +105,7 @@ def evidence(
     rng: Any = None,
 ) -> RankSelection:
     design, rng = Design.of(data), checks.generator(rng)
-    levels = [int(np.count_nonzero(there)) for there in design.present]
+    levels = design.levels
     # The last possible component fits whatever is left, so nothing can test it.
     last = max(largest_rank(levels, options.main) - 1, 0)
     possible, last = last, min(last, _MOST if max_rank is None else max_rank)
@@ -146,7 +146,7 @@ def _by_tests(
 ) -> RankSelection:
     from scipy import special
 
-    levels = [int(np.count_nonzero(there)) for there in design.present]
+    levels = design.levels
     free = [n - MAINS[main][1 - axis] for axis, n in enumerate(levels)]
     axes = [axis for axis in (0, 1) if MAINS[main][axis]]
     terms = NormalEquations(data, design, axes).solve().terms if axes else Terms.none(2)

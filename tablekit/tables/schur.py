@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
 from tablekit.tables.terms import Data, Terms
 
@@ -20,16 +19,12 @@ def complement(data: Data, totals: Sequence[Array], largest: int, others: Sequen
 
     source, shape = data.source, data.source.shape
 
-    def cells(block: Block) -> Any:
-        block = block.observed()
-        return np.ones(len(block.values)) if block.weights is None else block.weights, *block.codes
-
     # A well-filled dense table would more than double in memory, and is seldom slow.
     if not source.long and data.sums(Terms.none(source.ndim), ()).n_obs > max(
         1e6, source.size / 200
     ):
         return None
-    weights, *codes = map(np.concatenate, zip(*source.map(cells, data.workers)))
+    weights, *codes = data.observations()[1:]
 
     def cross(a: int, b: int) -> Any:
         if a == b:

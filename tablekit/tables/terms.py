@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block, CodedBlock, DenseBlock, outer_sum
+from tablekit._core.blocks import Block, CodedBlock, DenseBlock, masked, outer_sum
 from tablekit._core.checks import Array
 from tablekit._core.families import Bisquare, Family, Working
 from tablekit._core.sources import BLOCK, Source
@@ -99,6 +99,22 @@ class Data(NamedTuple):
 
     def through(self, change: Callable[[Any], Any], weighted: bool = False) -> "Data":
         return Data(self.source.through(change, weighted), self.workers)
+
+    def without_levels(self, dropped: Sequence[Array]) -> "Data":
+        """With the marked rows and columns of a two-way table missing."""
+        if not any(marks.any() for marks in dropped):
+            return self
+        return self.through(lambda b: masked(b, dropped[0][b.codes[0]] | dropped[1][b.codes[1]]))
+
+    def observations(self) -> list[Array]:
+        """Values, weights and each axis's codes, of all the cells that are present."""
+
+        def columns(block: Block) -> tuple[Array, ...]:
+            block = block.observed()
+            weights = np.ones(len(block.values)) if block.weights is None else block.weights
+            return block.values, weights, *block.codes
+
+        return [np.concatenate(column) for column in zip(*self.source.map(columns, self.workers))]
 
     def sums(
         self,
