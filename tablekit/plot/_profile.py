@@ -8,7 +8,7 @@ from tablekit._core import checks, display
 from tablekit._core.checks import Array
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._profile_lines import Profile, profile_of
-from tablekit.tables.low_rank import two_way
+from tablekit.tables.low_rank.solve import two_way
 
 _HIGHLIGHTED = 8  # lines of a crowd
 

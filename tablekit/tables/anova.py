@@ -10,7 +10,7 @@ from tablekit._core.families import FAMILIES, Family
 from tablekit.tables import cells, schur
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.least_squares import Design, NormalEquations
-from tablekit.tables.low_rank import Options, solve
+from tablekit.tables.low_rank.solve import Options, solve
 from tablekit.tables.model import Model
 from tablekit.tables.terms import Data, Terms
 

@@ -9,7 +9,7 @@ from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.fit import TableFit
-from tablekit.tables.low_rank import MAX_ITER, TOL, Options, solve, two_way
+from tablekit.tables.low_rank.solve import MAX_ITER, TOL, Options, solve, two_way
 from tablekit.tables.rank import evidence
 from tablekit.tables.terms import Data
 

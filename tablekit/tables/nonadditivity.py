@@ -12,7 +12,7 @@ from tablekit._core.threads import count_workers, serial_blas
 from tablekit.tables.canonical import centred
 from tablekit.tables.connectivity import find_components
 from tablekit.tables.least_squares import Design, NormalEquations
-from tablekit.tables.low_rank import two_way
+from tablekit.tables.low_rank.solve import two_way
 from tablekit.tables.terms import Data, Evaluator, Terms
 
 

@@ -13,14 +13,14 @@ from tablekit._core.families import Family
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit.tables import cells
-from tablekit.tables.alternating import Alternation
 from tablekit.tables.anova import gollob_df
 from tablekit.tables.canonical import MAINS
-from tablekit.tables.components import leading_components
 from tablekit.tables.least_squares import Design, NormalEquations
-from tablekit.tables.low_rank import Options, largest_rank, two_way
+from tablekit.tables.low_rank.alternation import Alternation
+from tablekit.tables.low_rank.partial_svd import leading_components
+from tablekit.tables.low_rank.ridge_cv import clearly_better, validate
+from tablekit.tables.low_rank.solve import Options, largest_rank, two_way
 from tablekit.tables.terms import Data, Terms
-from tablekit.tables.validation import clearly_better, validate
 
 _DRAWS = 10_000
 _MOST = 50  # components that are examined unless more are asked for

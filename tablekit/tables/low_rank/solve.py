@@ -10,16 +10,16 @@ from tablekit._core.checks import Array
 from tablekit._core.families import Bisquare, Family
 from tablekit._core.reweighting import reweight
 from tablekit._core.table import Table, as_table
-from tablekit.tables.alternating import Alternation
 from tablekit.tables.canonical import MAINS, centred, centred_factors, singular_form
 from tablekit.tables.cells import least_filled
-from tablekit.tables.components import leading_components
 from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.least_squares import Design, complete_effects
+from tablekit.tables.low_rank.alternation import Alternation
+from tablekit.tables.low_rank.identifiability import null_direction
+from tablekit.tables.low_rank.partial_svd import leading_components
+from tablekit.tables.low_rank.ridge_cv import validate
 from tablekit.tables.model import Model
-from tablekit.tables.rigidity import null_direction
 from tablekit.tables.terms import Data, Terms
-from tablekit.tables.validation import validate
 
 TOL = 1e-7
 MAX_ITER = 2000

@@ -7,7 +7,7 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._kernels import coded
 from tablekit.linalg._krylov import conjugate_gradients
-from tablekit.tables.alternating import Alternation
+from tablekit.tables.low_rank.alternation import Alternation
 from tablekit.tables.terms import Terms
 
 

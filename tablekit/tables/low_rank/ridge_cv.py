@@ -9,8 +9,8 @@ from tablekit._core.blocks import Block, masked
 from tablekit._core.checks import Array
 from tablekit._core.families import Bisquare
 from tablekit._core.reweighting import reweight
-from tablekit.tables.alternating import Alternation
 from tablekit.tables.least_squares import Design
+from tablekit.tables.low_rank.alternation import Alternation
 from tablekit.tables.terms import Evaluator, Terms
 
 _FOLDS = 10

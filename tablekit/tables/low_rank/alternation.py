@@ -14,8 +14,8 @@ from tablekit._core.robust import pulled_in, robust_sigma
 from tablekit._kernels import coded
 from tablekit.tables import sweeps
 from tablekit.tables.canonical import centred_factors
-from tablekit.tables.components import leading_components
 from tablekit.tables.least_squares import Design, NormalEquations
+from tablekit.tables.low_rank.partial_svd import leading_components
 from tablekit.tables.terms import Data, Evaluator, Sums, Terms
 
 _SCALE_UPDATES = 5

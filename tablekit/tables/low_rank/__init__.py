@@ -1,0 +1,1 @@
+"""How the bilinear model is fitted."""
