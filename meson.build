@@ -12,7 +12,7 @@ subdir('src')
 
 caches = ['__pycache__']
 foreach folder : ['_core', '_io', '_kernels', 'datasets', 'linalg', 'plot', 'smooth',
-                  'smooth/solvers', 'tables']
+                  'smooth/solvers', 'tables', 'tables/low_rank']
   caches += folder / '__pycache__'
 endforeach
 install_subdir('tablekit', install_dir: py.get_install_dir(), exclude_directories: caches)
