@@ -80,15 +80,17 @@ def singular_form(
         scale = np.where(d > 0, d, np.inf)[:, None]
         full[: len(d), ~levels] = other_turn @ other @ factor[:, ~levels] / scale
         vectors.append(full)
-    signs = _signs(vectors, tuple(mains) == MAINS["rows"], counted)
+    signs = _signs(vectors, mains, counted)
     return np.pad(d, (0, rank - len(d))), [signs[:, None] * vector for vector in vectors]
 
 
-def _signs(vectors: Sequence[Array], lee_carter: bool, counted: Sequence[Array]) -> Array:
+def _signs(vectors: Sequence[Array], mains: Sequence[bool], counted: Sequence[Array]) -> Array:
     u, v = (vector[:, levels] for vector, levels in zip(vectors, counted))
     position = np.arange(v.shape[1], dtype=float)
     # The first criterion that is clear of rounding decides; the last is patternless.
-    criteria = [(u, np.ones(u.shape[1]))] if lee_carter else []
+    # With one main effect, that axis's vector need not sum to zero, and its sum has a meaning.
+    own = [vector for vector, main in zip((u, v), mains) if main and sum(mains) == 1]
+    criteria = [(vector, np.ones(vector.shape[1])) for vector in own]
     criteria += [(v, position - position.mean()), (v, np.ones(len(position)))]
     criteria += [(v, np.sqrt(position + np.pi) ** 3 % 1)]
     signs = np.zeros(len(v))

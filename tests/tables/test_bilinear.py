@@ -44,10 +44,8 @@ def test_complete_table_equals_the_svd(rng, main, shape, rank, weighted):
     assert_allclose([fit.u.T @ fit.u, fit.v.T @ fit.v], [np.eye(rank)] * 2, atol=1e-10)
     if main in ("both", "columns"):
         assert_allclose(fit.u.sum(axis=0), 0, atol=1e-10)
-    direction = (
-        fit.u.sum(axis=0) if main == "rows" else (np.arange(shape[1]) - (shape[1] - 1) / 2) @ fit.v
-    )
-    assert (direction > 0).all()
+    sums = {"rows": fit.u.sum(axis=0), "columns": fit.v.sum(axis=0)}
+    assert (sums.get(main, (np.arange(shape[1]) - (shape[1] - 1) / 2) @ fit.v) > 0).all()
 
 
 def test_components_of_very_different_sizes_and_none_at_all(rng):
@@ -216,7 +214,7 @@ def test_robust_with_holes_spares_clean_data(long):
     truth = 3 * np.outer(rng.normal(size=12), rng.normal(size=8))
     x = truth + 0.1 * rng.normal(size=truth.shape)
     x[rng.random(x.shape) < 0.15] = np.nan
-    fit = tk.bilinear(pd.DataFrame(x).stack() if long else x, robust=True)
+    fit = tk.bilinear(pd.DataFrame(x).stack(future_stack=True) if long else x, robust=True)
     assert np.std(np.ravel(fit.fitted()) - truth.ravel()) < 0.2
 
 
