@@ -200,11 +200,17 @@ class Bisquare(Family):
 
     def reweighted(self, block: Block, residuals: Array) -> Working:
         weights = np.empty_like(residuals)
-        order: Any = "F" if np.isfortran(residuals) else "C"
+        order: Any = "C" if residuals.flags.c_contiguous else "F"
         prior = None if block.weights is None else block.weights.ravel(order)
         cutoff = self.TUNING * self.sigma
         loss = dense.bisquare(residuals.ravel(order), prior, cutoff, weights.ravel(order))
         return Working(residuals, weights, loss)
+
+    def losses(self, block: Block, residuals: Array) -> Array:
+        """Each cell's part of the deviance."""
+        prior = 1.0 if block.weights is None else block.weights
+        shares = (residuals**2 * prior / (self.TUNING * self.sigma) ** 2).clip(max=1)
+        return np.asarray((1 - (1 - shares) ** 3) * (self.TUNING * self.sigma) ** 2 / 3)
 
 
 FAMILIES = {

@@ -6,9 +6,12 @@ import numpy as np
 
 from tablekit._core.blocks import Block
 from tablekit._core.checks import EPS, Array
+from tablekit._core.families import Bisquare
 from tablekit._core.sources import Source
 
 _SAMPLE = 2**17  # cells that a scale is taken from
+# Shares of the data at one value. The accuracy suite's 'mostly zero' and 'rounded' need them.
+_FLAT, _COMMON = (0.25, 0.8), 0.1
 
 
 def pulled_in(fit: Callable[[Block], Array], reach: float, block: Block) -> Block:
@@ -44,23 +47,31 @@ def sampled(source: Source, fit: Callable[[Block], Array] | None, workers: int) 
 def robust_sigma(
     source: Source, fit: Callable[[Block], Array], n_fitted: float, workers: int
 ) -> float:
-    """The median absolute residual as a standard deviation, allowing for what was fitted."""
+    """The standard deviation of the residuals that are not outliers, allowing for the fit."""
     values, fitted, roots = sampled(source, fit, workers)
     if not len(values):
         return 1.0
     sizes, few = np.abs(values - fitted) * roots, values[:: 1 + len(values) // 4096]
-    freedom = max(1 - n_fitted / (len(values) * max(source.size / _SAMPLE, 1)), 0.25)
-    # Tied data can be fitted exactly, which would shrink the scale until all else were outliers.
-    distinct, counts = np.unique(few, return_counts=True)
-    *_, second, first = np.argsort(np.append(counts, 0), kind="stable")
-    floor = 0.0
-    if len(distinct) > 1 and counts[second] > max(0.1 * len(few), 3):
-        floor = (
-            abs(distinct[first] - distinct[second]) / 12**0.5
-        )  # what rounding to that step hides
+    freedom = max(1 - n_fitted / (len(values) * max(source.size / _SAMPLE, 1)), 1 / len(values))
     centre = np.median(few)
+    # A flat stretch with no noise, such as zeros before an onset, says nothing of the rest.
     apart = np.abs(values - centre) > 1e-6 * np.quantile(np.abs(few - centre), 0.9)
-    if 0.2 < apart.mean() < 0.75:
+    if _FLAT[0] < 1 - apart.mean() < _FLAT[1]:
         sizes = sizes[apart]
-    floor = max(floor, 64 * EPS * abs(centre), 1e-100) * np.median(roots[:4096])
-    return float(max(1.4826 * np.median(sizes) / freedom**0.5, floor))
+    sigma = 1.4826 * np.median(sizes) / freedom**0.5
+    # Where much is fitted, the median runs low, and sound cells would be rejected.
+    kept = sizes[sizes <= Bisquare.TUNING * sigma]
+    sigma = max(sigma, np.sqrt(kept @ kept / max(len(kept) - (1 - freedom) * len(sizes), 1)))
+    floor = max(_rounding_step(few) / 12**0.5, 64 * EPS * abs(centre), 1e-100)
+    return float(max(sigma, floor * np.median(roots[:4096])))
+
+
+def _rounding_step(values: Array) -> float:
+    """The gap between the two commonest values, if both are common.
+
+    Rounded data can be fitted exactly, which would shrink the scale until all else were outliers.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    *_, second, first = np.argsort(np.append(counts, 0), kind="stable")
+    tied = len(distinct) > 1 and counts[second] > max(_COMMON * len(values), 3)
+    return float(abs(distinct[first] - distinct[second])) if tied else 0.0
