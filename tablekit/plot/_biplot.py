@@ -18,6 +18,7 @@ def biplot(fit: Any, *, components: Any = None, scaling: str = "symmetric", ax: 
 
     With two components the axes have one scale, and the inner product of a row and a column is
     their interaction. With one, each level's score is drawn against its mean fitted value.
+    The axis of a component that the ridge has shrunk to zero says so.
     Of many levels, those with the largest scores are labelled.
 
     Parameters
@@ -42,7 +43,10 @@ def biplot(fit: Any, *, components: Any = None, scaling: str = "symmetric", ax: 
     """
     chosen = _components(fit, components)
     scores = [np.asarray(one)[:, chosen] for one in fit.scores(scaling)]
-    names = [f"component {k + 1} (d = {fit.d[k]:.3g})" for k in chosen]
+    sizes = [
+        f"d = {d:.3g}" if k < fit._model.n_kept else "shrunk to zero" for k, d in enumerate(fit.d)
+    ]
+    names = [f"component {k + 1} ({sizes[k]})" for k in chosen]
     points = scores
     if len(chosen) == 1:
         points = [np.column_stack([_means(fit, axis), scores[axis]]) for axis in (0, 1)]

@@ -20,7 +20,9 @@ def gollob_df(levels: Sequence[int], main: str, component: int) -> int:
     return sum(levels) - sum(MAINS[main]) + 1 - 2 * component
 
 
-def analyse(model: Model, data: Data, names: Sequence[str], n_components: int) -> Report:
+def analyse(
+    model: Model, data: Data, names: Sequence[str], n_components: int, converged: bool
+) -> Report:
     from scipy import special
 
     family = FAMILIES[model.family]()
@@ -33,31 +35,24 @@ def analyse(model: Model, data: Data, names: Sequence[str], n_components: int) -
     ranks = [_rank(data, design, model, axes[:n], n_components) for n in range(len(axes) + 1)]
     df: list[float] = np.diff(ranks).tolist()
     for k in components:
-        df.append(min(gollob_df(levels, model.main, k), design.n_obs - bool(axes) - sum(df)))
+        left = design.n_obs - bool(axes) - sum(df)
+        df.append(min(gollob_df(levels, model.main, k), left) if k <= model.n_kept else 0)
     df.append(design.n_obs - bool(axes) - sum(df))
     residual = data.deviance(_finite(model.terms), family)
-    tested = model.method in ("additive", "bilinear") and not model.ridge
-    if not tested:
+    sequential = model.method in ("additive", "bilinear")
+    tested = sequential and converged and not model.ridge
+    plain = family.linear and not data.source.long and data.source.weights is None
+    orthogonal = plain and not model.ridge and design.n_obs == math.prod(levels)
+    if orthogonal or not sequential:
         ss = [*_sizes(model, data, design, axes), residual]
-    elif (
-        family.linear
-        and not data.source.long
-        and data.source.weights is None
-        and design.n_obs == math.prod(levels)
-    ):
-        ss = [*_sizes(model, data, design, axes), residual]  # the terms are orthogonal
     else:
-        nested = [_deviance_of_mains(data, design, axes[:n], family) for n in range(len(axes) + 1)]
-        options = Options(model.main, 0.0, family)
-        nested += [
-            data.deviance(_finite(solve(data, k, options).model.terms), family)
-            for k in components[:-1]
-        ]
-        nested = [*nested[: len(terms)], residual]
-        ss = [*(-np.diff(nested)).clip(0), residual]
+        nested = _nested_deviances(model, data, design, axes, family)
+        nested += [residual] * (len(terms) + 1 - len(nested))
+        ss = [*(-np.diff(nested)), residual]
+        ss = [0.0 if abs(one) < 1e-9 * nested[0] and one < 0 else one for one in ss]
     terms.append("residual")
     replicates = cells.summarise(data, design.n_obs) if family.linear and data.source.long else None
-    if tested and replicates and replicates.number < design.n_obs:
+    if sequential and replicates and replicates.number < design.n_obs:
         error_df = design.n_obs - replicates.number
         df[-1:] = df[-1] - error_df, error_df
         ss[-1:] = max(residual - replicates.pure_error, 0), replicates.pure_error
@@ -92,6 +87,23 @@ def _sizes(model: Model, data: Data, design: Design, axes: Sequence[int]) -> lis
     ]
     sizes = [float(design.totals[axis] @ terms.effects[axis] ** 2) for axis in axes]
     return sizes + [data.deviance(part, observed=False) for part in parts]
+
+
+def _nested_deviances(
+    model: Model, data: Data, design: Design, axes: Sequence[int], family: Family
+) -> list[float]:
+    """Of the null model, and then with each term added, short of the whole fit."""
+    count = len(axes) + model.n_kept
+    if axes:
+        nested = [
+            _deviance_of_mains(data, design, axes[:n], family)
+            for n in range(min(len(axes) + 1, count))
+        ]
+    else:
+        nested = [data.deviance(Terms.none(2), family)]  # there is not even a constant
+    options = Options(model.main, model.ridge, family)
+    fits = (solve(data, rank, options).model for rank in range(1, model.n_kept))
+    return nested + [data.deviance(_finite(fit.terms), family) for fit in fits]
 
 
 def _deviance_of_mains(data: Data, design: Design, axes: Sequence[int], family: Family) -> float:

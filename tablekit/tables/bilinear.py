@@ -31,8 +31,9 @@ def bilinear(
 ) -> TableFit:
     """Fit ``m + a_i + b_j + sum_k d_k u_ik v_jk``, all terms jointly.
 
-    A complete table takes a partial SVD; anything else alternates between rows and columns.
-    Either way an iteration reads the data twice, and memory is a few times that of `u` and `v`.
+    A complete table takes a partial SVD; anything else alternates between rows and columns, from
+    several starts unless the cells are spread evenly. Either way an iteration reads the data twice,
+    and memory grows with the size of `u` and `v`, not with that of the table.
 
     Parameters
     ----------
@@ -45,10 +46,11 @@ def bilinear(
     weights : array_like, optional
         The precision of each cell or observation.
     ridge : float or "auto"
-        Adds ``2 * ridge * sum(d)`` to the sum of squares. ``"auto"`` is 0 for a complete table
-        and is chosen from the data otherwise, since least squares with holes often runs away.
+        Adds ``2 * ridge * sum(d)`` to the sum of squares. A fit with holes or with sparse
+        counts often runs away without it, so there ``"auto"`` chooses it from the data. It is 0
+        for a complete table of measurements, or of counts whose components are strong.
     robust : bool
-        Use the bisquare loss, started from a median polish.
+        Use the bisquare loss.
     family : {"gaussian", "poisson"}
         With ``"poisson"`` the model is for the log of the rate.
     exposure : array_like, optional

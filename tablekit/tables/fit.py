@@ -69,7 +69,7 @@ class TableFit(Fit):
 
     @property
     def d(self) -> Array:
-        """The size of each component, in descending order."""
+        """The size of each component, in descending order; zero if the ridge has removed it."""
         return frozen(self._model.d)
 
     @property
@@ -90,6 +90,13 @@ class TableFit(Fit):
     @property
     def _counts(self) -> bool:
         return self._model.family != "gaussian"
+
+    @property
+    def _shrunk_away(self) -> str:
+        """A note of the components that the ridge has removed, if there are any."""
+        first, last = self._model.n_kept + 1, len(self.d)
+        which = f"component {last}" if first == last else f"components {first} to {last}"
+        return f"the ridge has shrunk {which} to zero" if first <= last else ""
 
     def _effect(self, axis: int) -> Any:
         if axis >= len(self._axes.shape):
@@ -187,7 +194,8 @@ class TableFit(Fit):
 
         Replicates split the residual into lack of fit and ``error``, which the tests then use.
         Components have Gollob's degrees of freedom, whose test is liberal: see `select_rank`.
-        Robust, penalised and median fits show each term's own sum of squares, and no tests.
+        A fit that has a ridge, or has not converged, gets no tests. Nor do robust and median
+        fits, which show each term's own sum of squares.
         A Poisson fit shows deviances.
 
         Returns
@@ -198,9 +206,8 @@ class TableFit(Fit):
         table = self._data(data, exposure, weighted=True)
         names = [self._axes.name(axis) for axis in range(len(table.shape))]
         with table._naming_cells(), serial_blas:
-            return analyse(
-                self._model, Data(table._source, self._threads), names, self.n_components
-            )
+            cells = Data(table._source, self._threads)
+            return analyse(self._model, cells, names, self.n_components, self.converged)
 
     def summary(self) -> Summary:
         """A report of the model, its effects and, while the fit has its data, the ANOVA."""
@@ -208,6 +215,8 @@ class TableFit(Fit):
         parts = [repr(self), f"overall  {text(self.overall)}"]
         if len(self.d):
             parts[-1] += "\nd        " + "  ".join(map(text, self.d))
+        if note := self._shrunk_away:
+            parts[-1] += f"\n{note}"
         for axis in range(len(axes.shape)):
             columns = {
                 "": list(map(text, axes.levels(axis)))
@@ -216,7 +225,7 @@ class TableFit(Fit):
             }
             if len(axes.shape) != 2 or MAINS[model.main][axis]:
                 columns["effect"] = _rounded(np.asarray(self._effect(axis)))
-            for k, vector in enumerate(self._vectors(axis).T, 1):
+            for k, vector in enumerate(self._vectors(axis).T[: model.n_kept], 1):
                 columns[f"{'uv'[axis]}{k}"] = _rounded(vector)
             parts.append(f"{text(axes.name(axis))}\n{Report(columns)}")
         if self._table is not None:

@@ -30,6 +30,11 @@ class Model(NamedTuple):
         u, v = self.vectors
         return self.mains._replace(factors=[self.d[:, None] * u, v])
 
+    @property
+    def n_kept(self) -> int:
+        """How many components the ridge has not shrunk to zero."""
+        return int(np.count_nonzero(self.d)) if self.ridge else len(self.d)
+
     def reported(self, axis: int, values: Array) -> Array:
         """Values by level (along their last axis), with NaN where the data leave them open."""
         if self.undetermined is None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,17 @@ from tablekit.tables import cells
 from tablekit.tables.anova import gollob_df
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.least_squares import Design, NormalEquations
-from tablekit.tables.low_rank.alternation import Alternation
+from tablekit.tables.low_rank.alternation import Alternation, Run
 from tablekit.tables.low_rank.partial_svd import leading_components
-from tablekit.tables.low_rank.ridge_cv import clearly_better, validate
+from tablekit.tables.low_rank.ridge_cv import validate
+from tablekit.tables.low_rank.search import Search
 from tablekit.tables.low_rank.solve import Options, largest_rank, two_way
 from tablekit.tables.terms import Data, Terms
 
 _DRAWS = 10_000
 _MOST = 50  # components that are examined unless more are asked for
 _LISTED = 8  # components that a small table reports even past the first that fails
+_PROBED = 12  # components that cross-validation fits at once, to see how far to look
 _METHODS = ("auto", "bootstrap", "gollob", "cross_validation")
 
 
@@ -65,11 +68,11 @@ def select_rank(
     main : {"both", "rows", "columns", "none"}
     method : {"auto", "bootstrap", "gollob", "cross_validation"}
         The parametric bootstrap of Forkman and Piepho (2014) and Gollob's liberal F test need a
-        complete, balanced table, and stop at the first component that fails. Cross-validation
-        takes any table, and adds components while the held-out error falls by more than its
-        standard error. ``"auto"`` is the bootstrap where it applies.
+        complete, balanced table, and recommend the last significant component. Cross-validation
+        takes any table, and accepts a rank if the held-out error falls
+        significantly. ``"auto"`` is the bootstrap where it applies.
     alpha : float
-        The level of each test.
+        The level of each test. Those that follow a failure share a fifth of it.
     max_rank : int, optional
         The last component to examine; by default the 50th.
     rng : seed or Generator, optional
@@ -127,7 +130,7 @@ def evidence(
             "use method='cross_validation'"
         )
     else:
-        selection = _by_cross_validation(data, design, options, last)
+        selection = _by_cross_validation(data, design, options, alpha, last)
     if max_rank is None and selection.rank == _MOST < possible:
         checks.warn(f"all {_MOST} components examined are supported; raise select_rank's max_rank")
     return selection
@@ -155,29 +158,41 @@ def _by_tests(
     error_df, weight = design.n_obs - summary.number, summary.weight or 1.0
     squares: Any = []
     rows: list[tuple[float, ...]] = []
+    rank, failed = 0, 0.0
     for k in range(last):
-        if k >= listed and any(row[-1] > alpha for row in rows):
+        # Components of like size mask each other only if they are much of what is left.
+        if k > rank and k >= listed and (last - k) * squares[k - 1] < rest / 2:
             break
         if k == len(squares):
             # Tests need the size of a component only, which settles long before its direction.
             count = min(last, max(4, 2 * k))
             left, right = leading_components(data, terms, count, 5e-3, 200, lambda: None)[0]
             squares = np.sum(left**2, axis=1) * np.sum(right**2, axis=1) / weight
-        ss, df = min(squares[k], rest), gollob_df(levels, main, k + 1)
-        if rest <= rounding:
-            statistic, pvalue = np.nan, 1.0
-        elif method == "bootstrap":
+        ss, df, n, m = (
+            min(squares[k], rest),
+            gollob_df(levels, main, k + 1),
+            free[0] - k,
+            free[1] - k,
+        )
+        statistic, pvalue = np.nan, 1.0
+        if rest > rounding and method == "bootstrap":
             statistic = ss / rest
-            pvalue = _bootstrap(statistic, free[0] - k, free[1] - k, rng)
-        else:
-            noise_df = error_df or (free[0] - k - 1) * (free[1] - k - 1)
+            # Against the edge of noise, one that is below a failure is not worth simulating.
+            excess = statistic * n * m / (math.sqrt(n) + math.sqrt(m)) ** 2
+            pvalue = _bootstrap(statistic, n, m, rng) if k < listed or excess > failed else np.nan
+            failed = max(failed, excess) if pvalue > alpha else failed
+        elif rest > rounding:
+            noise_df = error_df or (n - 1) * (m - 1)
             noise = max(summary.pure_error if error_df else rest - ss, rounding) / noise_df
             statistic = ss / df / noise
             pvalue = special.fdtrc(df, noise_df, statistic)
         rows.append((math.sqrt(max(ss, 0) / weight), ss / max(total, 1e-300), statistic, pvalue))
         rest -= ss
+        # Past a failure, the later tests share a fifth of the level, so noise seldom passes.
+        if pvalue <= (alpha if k == rank else alpha / 5 / (last - rank - 1)):
+            rank, failed = k + 1, 0.0
+    rows = rows[: max(listed, rank + 1)]
     columns = dict(zip(("d", "share", "statistic", "pvalue"), np.reshape(rows, (-1, 4)).T))
-    rank = int(np.cumprod(columns["pvalue"] <= alpha).sum())
     return RankSelection(
         rank, method, Report({"component": np.arange(1, len(rows) + 1), **columns})
     )
@@ -215,16 +230,40 @@ def _largest_shares(n: int, m: int, rng: np.random.Generator) -> Array:
     return low * high / total
 
 
-def _by_cross_validation(data: Data, design: Design, options: Options, last: int) -> RankSelection:
+def _by_cross_validation(
+    data: Data, design: Design, options: Options, alpha: float, last: int
+) -> RankSelection:
+    base = Alternation(data, design, MAINS[options.main], 0, options.family)
+
+    @cache
+    def pilot(rank: int) -> tuple[Run, Terms]:
+        problem = base.variant(rank=rank)
+        return Search(problem, options.max_iter).pilot(problem)
+
+    # Components of like size look like noise until all are fitted. That takes this many or more.
+    masking = design.n_obs / np.sqrt(design.levels).sum() ** 2 / 2
+    spare = [
+        k
+        for k in range(min(last, _PROBED) + 1)
+        if base.variant(rank=k).n_fitted < 0.75 * design.n_obs
+    ]
+    ahead = pilot(spare[-1])[1].rank if spare and spare[-1] > masking else 0
     losses: list[Array] = []
     rank = 0
     for k in range(last + 1):
-        losses.append(
-            validate(Alternation(data, design, MAINS[options.main], k, options.family)).losses
-        )
-        if clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[rank]):
+        run, strong = pilot(k)
+        losses.append(validate(run.problem, strong).losses)
+        if _clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[rank], alpha):
             rank = k
-        if k >= rank + 2:
+        if k >= max(rank + 2, ahead):
             break
     columns = {"component": range(len(losses)), "error": [loss.mean() for loss in losses]}
     return RankSelection(rank, "cross_validation", Report(columns))
+
+
+def _clearly_better(losses: Array, others: Array, alpha: float) -> bool:
+    """A paired test. Its level is split, since the ridge was chosen on these same cells."""
+    from scipy.special import ndtri
+
+    gains, margin = others - losses, ndtri(1 - alpha / 5)
+    return len(gains) > 1 and bool(gains.mean() > margin * gains.std() / math.sqrt(len(gains)))

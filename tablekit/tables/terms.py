@@ -26,6 +26,10 @@ class Terms(NamedTuple):
     def none(cls, ndim: int, overall: float = 0.0) -> "Terms":
         return cls(overall, (None,) * ndim)
 
+    @property
+    def rank(self) -> int:
+        return len(self.factors[0]) if self.factors else 0
+
     def for_matrix(self, block: DenseBlock, flipped: bool) -> tuple[Array, ...]:
         """(row, col, left, right) for the block as a matrix, transposed if `flipped`."""
         parts = [

@@ -2,33 +2,83 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from tablekit._core.blocks import Block
 from tablekit._core.checks import EPS, Array
 from tablekit._core.families import Bisquare, Family
-from tablekit._core.reweighting import Proposal
+from tablekit._core.reweighting import Proposal, reweight
 from tablekit._core.robust import pulled_in, robust_sigma
 from tablekit._kernels import coded
 from tablekit.tables import sweeps
 from tablekit.tables.canonical import centred_factors
 from tablekit.tables.least_squares import Design, NormalEquations
-from tablekit.tables.low_rank.partial_svd import leading_components
 from tablekit.tables.terms import Data, Evaluator, Sums, Terms
 
-_SCALE_UPDATES = 5
-_REACHES = 6
 _LONGEST_STEP = 3.0  # on the log scale, beyond which Newton's step is no guide
+_SCALE_UPDATES = 5
+
+RidgeRule = Callable[["Alternation", Array, float], float]  # of a point and its deviance
+lower_triangle = cache(np.tril_indices)
+
+
+class Run(NamedTuple):
+    """Where alternation stopped. The problem has the ridge and the robust scale that it reached."""
+
+    problem: "Alternation"
+    point: Array
+    converged: bool = False
+    n_iter: int = 0
+
+
+class Baseline(NamedTuple):
+    """A first fit of the main effects, to data that least squares can take."""
+
+    data: Data  # on the link scale, or with outliers pulled in
+    design: Design
+    terms: Terms
+
+    def with_mains(self, mains: Sequence[bool]) -> "Baseline":
+        axes = [axis for axis in (0, 1) if mains[axis]]
+        if not axes:
+            return self._replace(terms=Terms.none(2))
+        tol = 1e-3 if self.design.n_obs > 1e5 else 1e-8
+        equations = NormalEquations(self.data, self.design, axes)
+        return self._replace(terms=equations.solve(tol, 200).terms)
+
+
+def levels_of_zeros(data: Data, mains: Sequence[bool]) -> list[Array]:
+    """Levels whose counts are all zero. Their effect is minus infinity, whatever the rest is."""
+    sums = data.sums(Terms.none(2), (0, 1), totals=True)
+    return [(p[0] == 0) & (w[0] > 0) & main for p, w, main in zip(sums.pulls, sums.weights, mains)]
+
+
+def _tamed(data: Data, design: Design, family: Family) -> Baseline:
+    if isinstance(family, Bisquare):
+        source, workers = data
+        polish = Evaluator.on(source, sweeps.run(source, False, 0.01, 10, workers, None).terms)
+        sigma = robust_sigma(source, polish.values, sum(design.levels) - 1, workers)
+        data = data.through(partial(pulled_in, polish.values, 2 * sigma))
+    elif not family.linear:
+        data = data.through(family.starting, weighted=True)
+        design = Design.of(data)
+    return Baseline(data, design, Terms.none(2))
 
 
 class Alternation:
     """A bilinear fit as a problem for `reweight`.
 
     A point holds, for each axis, a matrix of its main effect (a first row) and its factors.
-    With `tuning`, the `ridge` follows `suitable_ridge` as the fit proceeds.
     """
+
+    ridge = 0.0
+    ridge_rule: RidgeRule | None = None  # which the ridge follows as the fit proceeds
+    rescaling = False  # likewise, whether a robust scale follows the residuals
+    complete = False  # whether every cell has data
+    diverged = False
 
     def __init__(
         self,
@@ -40,103 +90,50 @@ class Alternation:
         tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.data, self.design, self.mains, self.rank = data, design, mains, rank
-        self.family, self.shape, self.present = family, data.source.shape, design.present
-        self.ridge, self.tuning, self.tick, self.lethal_ridge = 0.0, False, tick, 0.0
-        self.levels = design.levels
-        free = [n - int(mains[1 - axis]) for axis, n in enumerate(self.levels)]
-        self.n_main = self.levels[0] * self.levels[1] - free[0] * free[1]
-        self.n_fitted = self.n_main + rank * (sum(free) - rank)
+        self.family, self.shape, self.tick = family, data.source.shape, tick
+        self.levels, self.present = design.levels, design.present
         self.first = int(self.levels[1] > self.levels[0])  # so that transposing changes nothing
-        self.pairs = [np.tril_indices(rank + main) for main in mains]
-        self.overall, self.rounding, self.unexplained = 0.0, 0.0, np.inf
-        self.holes, self.diverged = True, False
+        self.baseline = _tamed(data, design, family).with_mains(mains)
+        tamed, (totals, *_), terms = self.baseline
+        self.overall, self.unexplained = terms.overall, tamed.deviance(terms)
+        weight = float(totals[0].sum())
+        self.mean_weight = weight / (self.levels[0] * self.levels[1])
+        sizes = [t @ e**2 for t, e in zip(totals, terms.effects) if e is not None]
+        squares = self.overall**2 * weight + sum(sizes) + self.unexplained
+        # A deviance of counts is a difference of terms the size of the counts.
+        self.rounding = (16 * EPS) ** 2 * squares if family.linear else 4 * EPS * weight
+
+    def variant(self, **changes: object) -> "Alternation":
+        """A copy that follows no rule, with some attributes changed."""
+        other = copy.copy(self)
+        vars(other).update({"ridge_rule": None, "rescaling": False, "diverged": False} | changes)
+        return other
+
+    def run(self, point: Array, tol: float, max_iter: int) -> Run:
+        own = copy.copy(self)
+        own.retune(point, 0)
+        return Run(own, *reweight(own, point, tol, max_iter, self.tick))
+
+    @property
+    def n_fitted(self) -> int:
+        n, m = self.levels
+        rows, columns = n - self.mains[1], m - self.mains[0]
+        return n * m - (rows - self.rank) * (columns - self.rank)
 
     def sides(self, point: Array) -> list[Array]:
-        cut = (1 + self.rank) * self.shape[0]
-        return [point[:cut].reshape(1 + self.rank, -1), point[cut:].reshape(1 + self.rank, -1)]
+        cut = len(point) // sum(self.shape) * self.shape[0]
+        return [point[:cut].reshape(-1, self.shape[0]), point[cut:].reshape(-1, self.shape[1])]
 
     def terms(self, point: Array) -> Terms:
         sides = self.sides(point)
         return Terms(self.overall, [side[0] for side in sides], [side[1:] for side in sides])
 
     def point(self, terms: Terms) -> Array:
-        rows = [
-            (np.zeros(n) if effect is None else effect, factor.ravel())
-            for n, effect, factor in zip(self.shape, terms.effects, terms.factors)
-        ]
-        return np.concatenate([*rows[0], *rows[1]])
-
-    def start(self) -> Array:
-        """Main effects, and the singular vectors of what they leave, on tamed data."""
-        data, design = self.data, self.design
-        if isinstance(self.family, Bisquare):
-            data = data.through(self._clipping())
-        elif not self.family.linear:
-            data = data.through(self.family.starting, weighted=True)
-        if data is not self.data:
-            design = Design.of(data)
-        terms = Terms.none(2)
-        if axes := [axis for axis in (0, 1) if self.mains[axis]]:
-            terms = (
-                NormalEquations(data, design, axes)
-                .solve(1e-3 if design.n_obs > 1e5 else 1e-8, 200)
-                .terms
-            )
-        self.overall = terms.overall
-        factors = [np.empty((0, n)) for n in self.shape]
-        if self.rank:
-            factors = self._scaled_components(data, design, terms)
-        self.unexplained = data.deviance(terms)
-        sizes = [t @ e**2 for t, e in zip(design.totals, terms.effects) if e is not None]
-        total = self.overall**2 * design.totals[0].sum() + sum(sizes) + self.unexplained
-        self.rounding = (16 * EPS) ** 2 * total
-        self.mean_weight = design.totals[0].sum() / (self.levels[0] * self.levels[1])
-        if not self.family.linear:
-            # A deviance is a difference of terms the size of the counts.
-            self.rounding = 4 * EPS * design.totals[0].sum()
-        point = self._balanced(self.point(Terms(0.0, terms.effects, factors)))
-        if isinstance(self.family, Bisquare):
-            point = self._reaching_out(point)
-            self.retune(point, 0)
-        return point
-
-    def _reaching_out(self, point: Array) -> Array:
-        """Clip about the fit and refit, a few times: the first clip also cut true interaction."""
-        for _ in range(_REACHES if self.rank else 0):
-            source, workers = self.data.source, self.data.workers
-            fit = Evaluator.on(source, self.terms(point.copy())).values
-            reach = 2 * robust_sigma(source, fit, self.n_fitted, workers)
-            tamed = copy.copy(self)
-            tamed.data, tamed.family = self.data.through(partial(pulled_in, fit, reach)), Family()
-            tamed.ridge = 0.02 * self.lethal_ridge
-            point = tamed.propose(point, tamed.linearise(point)[1]).point
-        return point
-
-    def _scaled_components(self, data: Data, design: Design, terms: Terms) -> list[Array]:
-        factors = leading_components(data, terms, self.rank, 0.02, 12, self.tick)[0]
-        # A ridge this large removes every component.
-        self.lethal_ridge = float(np.linalg.norm(factors[0][0]) * np.linalg.norm(factors[1][0]))
-        # Blocks that share no level each need a start of their own.
-        for factor in factors:
-            largest = np.abs(factor).max(axis=1, keepdims=True)
-            faint = np.abs(factor) < 1e-9 * largest
-            factor += faint * 0.3 * largest * np.random.default_rng(0).normal(size=factor.shape)
-        # Weight times residual overstates levels that have much weight.
-        factors = [
-            factor / np.where(total > 0, total + 0.1 * total.mean(), np.inf)
-            for factor, total in zip(factors, design.totals)
-        ]
-        sums = data.sums(terms, [0], factors[1], factors[1] ** 2)
-        along = np.sum(sums.pulls[0] * factors[0], axis=1)
-        energy = np.sum(sums.weights[0] * factors[0] ** 2, axis=1)
-        return [factors[0] * (along / np.where(energy > 0, energy, np.inf))[:, None], factors[1]]
-
-    def _clipping(self) -> Callable[[Any], Any]:
-        """Pull each cell to within two robust standard deviations of the median polish."""
-        source, workers = self.data.source, self.data.workers
-        model = Evaluator.on(source, sweeps.run(source, False, 0.01, 10, workers, None).terms)
-        sigma = robust_sigma(source, model.values, sum(self.levels) - 1, workers)
-        return partial(pulled_in, model.values, 2 * sigma)
+        effects = [np.zeros(n) if e is None else e for n, e in zip(self.shape, terms.effects)]
+        # Terms may have a constant of their own, which one of the main effects takes up.
+        effects[self.mains[1]] = effects[self.mains[1]] + (terms.overall - self.overall)
+        left, right = terms.factors or (np.empty(0), np.empty(0))
+        return np.concatenate([effects[0], left.ravel(), effects[1], right.ravel()])
 
     def features(self, point: Array, axis: int) -> Array:
         """What the levels of `axis` are regressed on: a one for their effect, and the factors."""
@@ -145,18 +142,43 @@ class Alternation:
         return other[1 - self.mains[axis] :]
 
     def side_sums(self, point: Array, axis: int) -> Sums:
-        features, (i, j) = self.features(point, axis), self.pairs[axis]
+        features = self.features(point, axis)
         if not len(features):
-            return Sums([], [], self.data.deviance(self.terms(point), self.family), 0)
+            return Sums([], [], self.deviance(point), 0)
+        i, j = lower_triangle(len(features))
         squares = features[i] * features[j]
         return self.data.sums(self.terms(point), [axis], features, squares, family=self.family)
+
+    def working_data(self, point: Array) -> Data:
+        """The data on the link scale and their weights, as least squares sees them at a point."""
+        if type(self.family) is Family:
+            return self.data
+        model, family = Evaluator.on(self.data.source, self.terms(point.copy())), self.family
+
+        def linearised(block: Block) -> Block:
+            residuals, weights, _ = model.working(block, family)
+            return block._replace(values=model.values(block) + residuals, weights=weights)
+
+        return self.data.through(linearised, weighted=True)
+
+    def deviance(self, point: Array) -> float:
+        return self.data.deviance(self.terms(point), self.family)
+
+    def penalty(self, point: Array) -> float:
+        if not self.ridge:
+            return 0.0
+        return self.ridge * sum(float(np.vdot(side[1:], side[1:])) for side in self.sides(point))
+
+    def objective(self, point: Array) -> float:
+        return self.deviance(point) + self.penalty(point)
 
     def linearise(self, point: Array) -> tuple[float, Sums]:
         sums = self.side_sums(point, self.first)
         return sums.deviance, sums
 
-    def _half_step(self, point: Array, axis: int, sums: Sums) -> float:
+    def half_step(self, point: Array, axis: int, sums: Sums | None = None) -> float:
         """Move one side of the point, and return the gain that is expected."""
+        sums = sums or self.side_sums(point, axis)
         if not sums.pulls:
             return 0.0
         own = self.sides(point)[axis][1 - self.mains[axis] :]
@@ -172,76 +194,58 @@ class Alternation:
 
     def propose(self, point: Array, working: Sums) -> Proposal:
         point = point.copy()
-        gain = self._half_step(point, self.first, working)
+        gain = self.half_step(point, self.first, working)
         sums = self.side_sums(point, 1 - self.first)
-        gain += self._half_step(point, 1 - self.first, sums)
-        point = self._balanced(point)
+        gain += self.half_step(point, 1 - self.first, sums)
+        point = self.balanced(point)
         self.last_deviance = sums.deviance
-        # Least squares with holes can gain for ever by sending the holes to infinity.
-        if not self.ridge and self.holes and type(self.family) is Family:
-            totals = self.design.totals
-            grams = [side[1:] * t @ side[1:].T for side, t in zip(self.sides(point), totals)]
-            energy = np.vdot(*grams) / totals[0].sum()
-            self.diverged = energy > 500 * (self.unexplained + self.rounding)
+        self.diverged = not self.ridge and self._runs_away(point)
         return Proposal(point, gain, hopeless=self.diverged)
 
-    def penalty(self, point: Array) -> float:
-        if not self.ridge:
-            return 0.0
-        return self.ridge * sum(float(np.vdot(side[1:], side[1:])) for side in self.sides(point))
+    def _runs_away(self, point: Array) -> bool:
+        """Least squares with holes can gain for ever by sending the holes to infinity."""
+        if self.complete or type(self.family) is not Family:
+            return False
+        totals = self.design.totals
+        grams = [side[1:] * t @ side[1:].T for side, t in zip(self.sides(point), totals)]
+        return bool(np.vdot(*grams) / totals[0].sum() > 500 * (self.unexplained + self.rounding))
+
+    def robust_scale(self, point: Array) -> float:
+        source, workers = self.data
+        fit = Evaluator.on(source, self.terms(point)).values
+        return robust_sigma(source, fit, self.n_fitted, workers)
 
     def retune(self, point: Array, n_iter: int) -> bool:
-        changed = False
-        if isinstance(self.family, Bisquare) and n_iter <= _SCALE_UPDATES:
-            source = self.data.source
-            fit = Evaluator.on(source, self.terms(point)).values
-            sigma = robust_sigma(source, fit, self.n_fitted, self.data.workers)
-            changed = abs(sigma - self.family.sigma) > 0.01 * sigma or n_iter == 0
-            self.family = Bisquare(sigma) if changed else self.family
-        if self.tuning and n_iter:
-            ridge = self.suitable_ridge(point, self.last_deviance)
+        before = self.family, self.ridge
+        if self.rescaling and isinstance(self.family, Bisquare) and n_iter <= _SCALE_UPDATES:
+            sigma = self.robust_scale(point)
+            if not n_iter or abs(sigma - self.family.sigma) > 0.01 * sigma:
+                self.family = Bisquare(sigma)
+        if self.ridge_rule:
+            deviance = self.last_deviance if n_iter else self.deviance(point)
+            ridge = self.ridge_rule(self, point, deviance)
             # It is tuned less and less finely, so that it cannot keep the fit from settling.
             if abs(ridge - self.ridge) > 1e-4 * 1.2 ** min(n_iter, 99) * self.ridge:
-                self.ridge, changed = ridge, True
-        return changed
+                self.ridge = ridge
+        return (self.family, self.ridge) != before
 
-    def _singular_values(self, point: Array) -> Array:
-        """Of a balanced point."""
+    def sizes(self, point: Array) -> Array:
+        """The singular values of a balanced point, in descending order."""
         factor = self.sides(point)[int(self.shape[1] < self.shape[0])][1:]
-        return np.linalg.eigvalsh(factor @ factor.T).clip(0)
+        return np.linalg.eigvalsh(factor @ factor.T).clip(0)[::-1]
 
-    def suitable_ridge(self, point: Array, deviance: float) -> float:
-        """For components well above the noise: what undoes the noise's inflation of them.
+    def leading(self, point: Array, count: int) -> Terms:
+        """The largest components of a balanced point, in order, and its main effects."""
+        terms = self.terms(point)
+        turn = np.linalg.eigh(terms.factors[0] @ terms.factors[0].T)[1][:, ::-1][:, :count].T
+        return terms._replace(factors=[turn @ factor for factor in terms.factors])
 
-        Noise of variance s2 inflates a singular value d by about ``s2 (rows + columns) / d``.
-        """
-        variance = (deviance + self.rounding) / max(self.design.n_obs - self.n_fitted, 1)
-        return float(
-            np.mean(variance * sum(self.levels) / self._singular_values(point).clip(1e-150))
-        )
-
-    def is_clear(self, point: Array) -> bool:
-        """Whether there are data to spare, and even the weakest component needs little ridge."""
-        ridge = self.rank * self.suitable_ridge(
-            point, self.data.deviance(self.terms(point), self.family)
-        )
-        spare = self.design.n_obs > 3 * self.n_fitted
-        return spare and bool(ridge < 0.03 * self.mean_weight * self._singular_values(point)[0])
-
-    def revived(self, point: Array) -> Array:
-        """The point with no component near zero, from where alternation could not grow it."""
-        point = point.copy()
-        for side in self.sides(point) if self.rank else ():
-            turn, sizes, vectors = np.linalg.svd(side[1:], full_matrices=False)
-            side[1:] = turn * sizes.clip((0.05 * self.ridge / self.mean_weight) ** 0.5) @ vectors
-        return point
-
-    def _balanced(self, point: Array) -> Array:
+    def balanced(self, point: Array) -> Array:
         """The same fit with centred factors of equal size, where the ridge is least.
 
         The change is symmetric, so successive points stay comparable.
         """
-        if not self.rank:
+        if len(point) == sum(self.shape):
             return point
         terms = centred_factors(self.terms(point), self.mains, self.present)
         left, right = (factor * there for factor, there in zip(terms.factors, self.present))
@@ -252,4 +256,4 @@ class Alternation:
             to_left, to_right = (u * d**0.5).T / a @ p.T, (v.T * d**0.5).T / b @ q.T
             u, _, v = np.linalg.svd(to_right)
             left, right = (u @ v).T @ to_left @ left, (u @ v).T @ to_right @ right
-        return self.point(Terms(0.0, terms.effects, [left, right]))
+        return self.point(terms._replace(factors=[left, right]))

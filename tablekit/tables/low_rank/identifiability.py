@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.families import Family
 from tablekit._kernels import coded
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.tables.low_rank.alternation import Alternation
@@ -41,10 +42,8 @@ def null_direction(problem: Alternation, point: Array) -> tuple[Terms, list[Arra
             change,
         )
 
-    grams = [
-        data.sums(terms, [axis], f[:1], f[i] * f[j]).weights[0]
-        for axis, (f, (i, j)) in enumerate(zip(features, problem.pairs))
-    ]
+    plain = problem.variant(family=Family())
+    grams = [plain.side_sums(point, axis).weights[0] for axis in (0, 1)]
 
     def precondition(change: Array) -> Array:
         return by_side(lambda a, g: coded.solve_levels(grams[a], np.zeros(len(g)), g), change)

@@ -8,16 +8,17 @@ import numpy as np
 from tablekit._core.blocks import Block, masked
 from tablekit._core.checks import Array
 from tablekit._core.families import Bisquare
-from tablekit._core.reweighting import reweight
 from tablekit.tables.least_squares import Design
-from tablekit.tables.low_rank.alternation import Alternation
-from tablekit.tables.terms import Evaluator, Terms
+from tablekit.tables.low_rank import starts
+from tablekit.tables.low_rank.alternation import Alternation, levels_of_zeros
+from tablekit.tables.terms import Data, Evaluator, Terms
 
 _FOLDS = 10
 _ENOUGH = 300  # held-out cells, beyond which no more folds are taken
 _KEPT = 200_000  # losses of a fold, at most
 _RUNGS = 24
-_STEPS = 6  # at each ridge; the next one continues from there
+_RATIO = 1.7  # of one ridge to the next
+_TOL, _STEPS = 3e-3, 6  # at each ridge; the next one continues from there
 
 
 class Validated(NamedTuple):
@@ -26,42 +27,51 @@ class Validated(NamedTuple):
     terms: Terms  # a fit at that ridge, to start from
 
 
-def clearly_better(losses: Array, others: Array) -> bool:
-    """Whether the mean loss is lower by more than its standard error."""
-    gains = others - losses
-    return len(gains) > 1 and bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
+def revived(problem: Alternation, point: Array) -> Array:
+    """The point with no component near zero, from where alternation could not grow it."""
+    point = point.copy()
+    for side in problem.sides(point) if problem.rank else ():
+        turn, sizes, vectors = np.linalg.svd(side[1:], full_matrices=False)
+        side[1:] = turn * sizes.clip((0.05 * problem.ridge / problem.mean_weight) ** 0.5) @ vectors
+    return point
 
 
 class _Fold:
     """A fit to all but some diagonals of the sorted table: each level keeps most cells."""
 
-    def __init__(self, whole: Alternation, keys: list[Array]) -> None:
+    def __init__(
+        self, whole: Alternation, keys: list[Array], training: Data, strong: Terms
+    ) -> None:
         self.whole, self.keys = whole, keys
-        training = whole.data.through(lambda block: masked(block, _hidden(keys, block)))
-        self.problem = Alternation(
-            training, Design.of(training), whole.mains, whole.rank, whole.family
+        self.problem = problem = Alternation(
+            training, Design.of(training), whole.mains, whole.rank, whole.family, whole.tick
         )
-        self.point = self.problem.start()
+        if not strong.rank:
+            self.point, self.largest = starts.spectral(problem)
+        else:
+            # Strong components soon forget the cells that are held out; weak ones would not.
+            known = problem.variant(rank=strong.rank, ridge=whole.ridge)
+            point = known.run(known.point(strong), _TOL, _STEPS).point
+            rest = problem.baseline._replace(
+                data=known.working_data(point), terms=known.terms(point)
+            )
+            self.point, self.largest = starts.extended(problem, rest)
         # Outliers among the held-out cells must not decide.
-        family = self.problem.family
-        self.start = (self.point, family) if isinstance(family, Bisquare) else None
-        self.cutoff = family.TUNING * family.sigma if isinstance(family, Bisquare) else np.inf
+        self.cutoff = np.inf
+        if isinstance(whole.family, Bisquare):
+            self.cutoff = Bisquare.TUNING * problem.robust_scale(self.point)
 
     def losses_at(self, ridge: float) -> Array:
-        problem, data, keys = self.problem, self.whole.data, self.keys
-        problem.ridge = ridge
-        if self.start is not None:
-            # Cells that a shrunken fit has rejected would never be taken back.
-            self.point, problem.family = self.start
-        self.point = reweight(
-            problem, problem.revived(self.point), 3e-3, _STEPS, problem.tick
-        ).point
-        model, family = Evaluator.on(data.source, problem.terms(self.point)), problem.family
-
-        cutoff, step = self.cutoff, 1 + self.whole.design.n_obs // (_FOLDS * _KEPT)
+        problem = self.problem.variant(ridge=ridge, rescaling=True)
+        self.point = problem.run(revived(problem, self.point), _TOL, _STEPS).point
+        (source, workers), keys, cutoff = self.whole.data, self.keys, self.cutoff
+        model, family = Evaluator.on(source, problem.terms(self.point)), problem.family
+        step, (rows, columns) = 1 + self.whole.design.n_obs // (_FOLDS * _KEPT), problem.present
 
         def losses(block: Block) -> Array:
-            held = _hidden(keys, block) & ~np.isnan(block.values)
+            # Of a level that the fold never saw, no ridge predicts better than another.
+            seen = rows[block.codes[0]] & columns[block.codes[1]]
+            held = _hidden(keys, block) & seen & ~np.isnan(block.values)
             exposure = None if block.exposure is None else block.exposure[held]
             loss = family.unit_deviance(
                 block.values[held], family.mean(model.values(block)[held], exposure)
@@ -69,8 +79,7 @@ class _Fold:
             loss *= 1.0 if block.weights is None else block.weights[held]
             return np.minimum(loss[::step], cutoff**2)
 
-        self.whole.tick()
-        return np.concatenate(list(data.source.map(losses, data.workers)))
+        return np.concatenate(list(source.map(losses, workers)))
 
 
 def _hidden(keys: list[Array], block: Block) -> Array:
@@ -91,32 +100,34 @@ def _classes(whole: Alternation, count: int) -> list[Array]:
     return classes
 
 
-def validate(whole: Alternation) -> Validated:
-    """Walk down from the ridge that removes every component, while predictions improve."""
+def _fold(whole: Alternation, keys: list[Array], strong: Terms) -> _Fold | None:
+    training = whole.data.through(lambda block: masked(block, _hidden(keys, block)))
+    if whole.family.counts:
+        training = training.without_levels(levels_of_zeros(training, whole.mains))
+    return _Fold(whole, keys, training, strong) if training.sums(Terms.none(2), ()).n_obs else None
+
+
+def validate(whole: Alternation, strong: Terms) -> Validated:
+    """Walk down from the ridge that leaves only the `strong` components, while that helps."""
     count = min(_FOLDS, max(whole.levels))
     rows, columns = _classes(whole, count)
     shifts = range(min(count, math.ceil(_ENOUGH * count / whole.design.n_obs)))
-    hiding = [[rows, (shift - columns) % count] for shift in shifts]
-    n_obs, source = whole.design.n_obs, whole.data.source
-
-    def leaves_data(keys: list[Array]) -> bool:
-        held = source.map(lambda b: np.count_nonzero(_hidden(keys, b) & ~np.isnan(b.values)), 1)
-        return n_obs > _ENOUGH or int(sum(held)) < n_obs
-
-    folds = [_Fold(whole, keys) for keys in hiding if leaves_data(keys)]
-    ridge = 2 * max(1e-150, *(fold.problem.lethal_ridge for fold in folds))
+    made = (_fold(whole, [rows, (shift - columns) % count], strong) for shift in shifts)
+    folds = [fold for fold in made if fold]
+    # If every component is strong, the walk starts a little above the ridge that showed it.
+    largest = max(
+        [1e-150, 10 * whole.ridge * (strong.rank == whole.rank), *(fold.largest for fold in folds)]
+    )
+    ladder = [2 * largest, *(largest / 1.5 / _RATIO ** np.arange(_RUNGS))]
     rungs: list[Validated] = []
-    for _ in range(_RUNGS if whole.rank else 1):
-        losses = np.concatenate([fold.losses_at(ridge) for fold in folds])
+    for ridge in ladder if whole.rank else ladder[:1]:
+        losses = np.concatenate([np.empty(0), *(fold.losses_at(ridge) for fold in folds)])
+        if not len(losses):
+            return Validated(ridge, losses, whole.terms(starts.spectral(whole)[0]))
         rungs.append(Validated(ridge, losses, folds[0].problem.terms(folds[0].point)))
         means = [rung.losses.mean() for rung in rungs]
         best = int(np.argmin(means))
-        # Whatever these few cells say, errors of their size call for about this much shrinkage.
-        least = (
-            0.1 * means[best] * sum(whole.levels) * folds[0].problem.mean_weight / rungs[0].ridge
-        )
-        if len(rungs) > max(best + 2, 3) or means[-1] <= 1e-16 * means[0] or ridge < least:
+        # Where the data can be fitted exactly, the error levels off and never rises.
+        if len(rungs) > 3 and (len(rungs) > best + 2 or np.ptp(means[-3:]) <= 1e-3 * means[-1]):
             break
-        # Where the error is nearly all shrinkage, the ridge can fall faster.
-        ridge /= 3 if len(rungs) == 1 else 8 if means[-1] < 0.4 * means[-2] else 1.7
-    return rungs[best] if clearly_better(rungs[best].losses, rungs[0].losses) else rungs[0]
+    return rungs[best]

@@ -8,21 +8,23 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.families import Bisquare, Family
-from tablekit._core.reweighting import reweight
 from tablekit._core.table import Table, as_table
 from tablekit.tables.canonical import MAINS, centred, centred_factors, singular_form
 from tablekit.tables.cells import least_filled
 from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.least_squares import Design, complete_effects
-from tablekit.tables.low_rank.alternation import Alternation
+from tablekit.tables.low_rank.alternation import Alternation, Run, levels_of_zeros
 from tablekit.tables.low_rank.identifiability import null_direction
 from tablekit.tables.low_rank.partial_svd import leading_components
-from tablekit.tables.low_rank.ridge_cv import validate
+from tablekit.tables.low_rank.ridge import Strength, suitable_ridge
+from tablekit.tables.low_rank.ridge_cv import revived, validate
+from tablekit.tables.low_rank.search import Search
 from tablekit.tables.model import Model
 from tablekit.tables.terms import Data, Terms
 
 TOL = 1e-7
 MAX_ITER = 2000
+_TRIAL_STEPS = 20  # by which a fit of counts that runs away has lost its hold on some rate
 
 
 class Options(NamedTuple):
@@ -77,19 +79,18 @@ def solve(
     zeros = [np.zeros(n, bool) for n in source.shape]
     if not family.linear:
         list(source.map(lambda block: family.check(block, "table"), data.workers))
-        zeros = _levels_of_zeros(data, MAINS[main])
+        zeros = levels_of_zeros(data, MAINS[main])
         data = data.without_levels(zeros)
     design = Design.of(data)
     components = find_components(data.source, design.present, design.n_obs, data.workers)
     filled = least_filled(data, design)
-    problem = Alternation(data, design, MAINS[main], rank, family, tick)
-    problem.ridge, problem.holes = options.ridge or 0.0, filled < 1
-    check_rank(rank, problem.levels, main)
+    check_rank(rank, design.levels, main)
     checks.require_memory(3 * (rank + 1) ** 2 * max(source.shape), f"rank={rank}", "lower it")
-    point = problem.start()
-    if options.ridge is None and problem.holes and rank:
-        point = _with_chosen_ridge(problem, point)
-    point, converged, n_iter = reweight(problem, point, options.tol, options.max_iter, tick)
+    problem = Alternation(data, design, MAINS[main], rank, family, tick)
+    problem.complete = filled == 1
+    problem, point, converged, n_iter = _minimise(problem, options)
+    kept = _count_kept(problem, point)
+    point = problem.point(problem.leading(point, kept)) if kept < rank else point
     ambiguity, counted = components.ambiguity(), design.present
     # Rows that each fill over half the table overlap enough to pin one another down.
     pinned = filled == 1 or filled > 0.5 + (rank + 1) / min(problem.levels)
@@ -99,7 +100,9 @@ def solve(
         counted = counted if all(levels.any() for levels in counted) else design.present
     terms = centred_factors(problem.terms(point), MAINS[main], counted)
     terms = centred(terms, design.present, components if main == "both" else Components(1), counted)
-    d, vectors = singular_form(terms.factors, MAINS[main], counted)
+    factors = [np.pad(factor, ((0, rank - kept), (0, 0))) for factor in terms.factors]
+    d, vectors = singular_form(factors, MAINS[main], counted)
+    d[kept:] = 0
     for effect, vector, there, zero in zip(terms.effects, vectors, design.present, zeros):
         vector[:, ~there] = np.nan
         effect[zero], vector[:, zero] = -np.inf, 0
@@ -119,18 +122,48 @@ def solve(
     return Solution(model, design.n_obs, components, converged, n_iter, problem.diverged)
 
 
-def _with_chosen_ridge(problem: Alternation, start: Array) -> Array:
-    """Set the ridge by formula where that is safe, else by validation; return where to start."""
-    if problem.is_clear(start):
-        problem.tuning = True
-        return start
-    problem.ridge, _, terms = validate(problem)
-    if isinstance(problem.family, Bisquare):
-        return start
-    # The fold has its own constant, which one of the main effects takes up.
-    effects = list(terms.effects)
-    effects[problem.mains[1]] = effects[problem.mains[1]] + (terms.overall - problem.overall)
-    return problem.revived(problem.point(terms._replace(effects=effects)))
+def _minimise(problem: Alternation, options: Options) -> Run:
+    search = Search(problem, options.max_iter)
+    if (
+        options.ridge is not None
+        or not problem.rank
+        or (problem.complete and problem.family.linear)
+    ):
+        best = search.best(problem.variant(ridge=options.ridge or 0.0))
+    else:
+        best = _at_chosen_ridge(problem, search)
+    if best.problem.diverged or best.n_iter >= options.max_iter:
+        return best._replace(converged=False)
+    last = best.problem.variant(ridge_rule=best.problem.ridge_rule).run(
+        best.point, options.tol, options.max_iter - best.n_iter
+    )
+    return last._replace(n_iter=best.n_iter + last.n_iter)
+
+
+def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:
+    """Set the ridge by formula where the components are strong, else by validation."""
+    if problem.complete:
+        first = problem.run(search.spectral, 1e-3, min(search.max_iter, _TRIAL_STEPS))
+        if Strength.of(problem, first.point).needs_no_ridge:
+            return search.best(problem, first.point)
+    pilot, strong = search.pilot(problem)
+    if strong.rank == problem.rank:
+        return pilot._replace(problem=pilot.problem.variant(ridge_rule=suitable_ridge))
+    ridge, _, terms = validate(pilot.problem, strong)
+    problem = problem.variant(ridge=ridge)
+    return search.best(problem, revived(problem, problem.point(terms)), pilot.point)
+
+
+def _count_kept(problem: Alternation, point: Array) -> int:
+    """How many components the ridge leaves. Alternation takes the others towards zero only."""
+    kept = problem.rank
+    if problem.ridge and not problem.ridge_rule:
+        allowed = problem.objective(point) * (1 + 1e-12) + problem.rounding
+        while (
+            kept and problem.objective(problem.point(problem.leading(point, kept - 1))) <= allowed
+        ):
+            kept -= 1
+    return kept
 
 
 def _by_svd(
@@ -152,9 +185,3 @@ def _by_svd(
     ridge = options.ridge or 0.0
     model = Model("bilinear", terms, (d - ridge).clip(0), vectors, options.main, ridge=ridge)
     return Solution(model, data.source.size, Components(1), converged, steps[0])
-
-
-def _levels_of_zeros(data: Data, mains: Sequence[bool]) -> list[Array]:
-    """Levels whose counts are all zero. Their effect is minus infinity, whatever the rest is."""
-    sums = data.sums(Terms.none(2), (0, 1), totals=True)
-    return [(p[0] == 0) & (w[0] > 0) & main for p, w, main in zip(sums.pulls, sums.weights, mains)]

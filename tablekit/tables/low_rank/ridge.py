@@ -1,0 +1,81 @@
+"""The ridge of components that stand clear of the noise, and the tests of whether they do."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._kernels import coded
+from tablekit.tables.low_rank.alternation import Alternation
+from tablekit.tables.terms import Sums
+
+_STRONG = 4.0  # a weaker component has its ridge chosen by validation
+_LOG_VARIANCE = 0.25  # of fitted rates, up to which counts behave like Gaussian data
+
+
+def _variance(problem: Alternation, deviance: float) -> float:
+    return (deviance + problem.rounding) / max(problem.design.n_obs - problem.n_fitted, 1)
+
+
+def _ridges(problem: Alternation, point: Array, variance: float) -> Array:
+    """For each component, what undoes the noise's inflation of it.
+
+    Noise inflates a singular value d by about ``variance * (rows + columns) / d``, but by no more
+    than the root of that numerator.
+    """
+    inflation = variance * sum(problem.levels)
+    least = max((inflation / problem.mean_weight) ** 0.5, 1e-150)
+    return inflation / problem.sizes(point).clip(least)
+
+
+def suitable_ridge(problem: Alternation, point: Array, deviance: float) -> float:
+    return float(_ridges(problem, point, _variance(problem, deviance)).mean())
+
+
+def pilot_ridge(problem: Alternation, point: Array, deviance: float) -> float:
+    """Light enough to show what the components are: the first one's, at the least variance.
+
+    With few residuals to spare, a fair estimate would feed on the ridge's own shrinkage.
+    """
+    return float(_ridges(problem, point, (deviance + problem.rounding) / problem.design.n_obs)[0])
+
+
+class Strength(NamedTuple):
+    """How well the data determine a fit."""
+
+    signals: Array  # each component's sum of squares, over the most that noise would give one
+    worst_variance: float  # among the levels, of a typical fitted value at unit dispersion
+
+    @classmethod
+    def of(cls, problem: Alternation, point: Array) -> "Strength":
+        point = problem.point(problem.leading(point, problem.rank))
+        signals, worst = np.full(problem.rank, np.inf), 0.0
+        for axis, (main, there) in enumerate(zip(map(int, problem.mains), problem.present)):
+            sums = problem.side_sums(point, axis)
+            ridges = np.repeat([0.0, problem.ridge], [main, problem.rank])
+            variances = _variances(sums, ridges)[:, there]
+            scores = problem.sides(point)[axis][1:, there]
+            squares = np.sum(scores**2 * (1 / variances[main:] - problem.ridge).clip(0), axis=1)
+            noise = _variance(problem, sums.deviance) * np.sqrt(problem.levels).sum() ** 2
+            signals = np.minimum(signals, squares / max(noise, 1e-300))
+            features = problem.features(point, axis)[:, problem.present[1 - axis]]
+            worst = max(worst, (np.mean(features**2, axis=1).clip(1e-300) @ variances).max())
+        return cls(signals * (problem.design.n_obs > problem.n_fitted), worst)
+
+    @property
+    def n_strong(self) -> int:
+        return int(np.cumprod(self.signals > _STRONG).sum())
+
+    @property
+    def needs_no_ridge(self) -> bool:
+        """Whether a fit of counts pins down every rate, and has no component that may be noise."""
+        return self.worst_variance < _LOG_VARIANCE and bool(self.signals.min() > 1)
+
+
+def _variances(sums: Sums, ridges: Array) -> Array:
+    """Of each level's parameters, given the other side's; infinite where they are left open."""
+    shape = sums.pulls[0].shape
+    units = (np.broadcast_to(unit[:, None], shape) for unit in np.eye(shape[0]))
+    solved = (coded.solve_levels(sums.weights[0], ridges, unit) for unit in units)
+    diagonals = np.array([one[k] for k, one in enumerate(solved)])
+    return np.where(diagonals > 0, diagonals, np.inf)
