@@ -3,7 +3,7 @@ BASE ?= HEAD~1
 # An editable install rebuilds on import, with the tools that it finds on PATH.
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test docs package compare survey bench bench-compare bench-history
+.PHONY: demo test docs package accuracy compare survey bench bench-compare bench-history
 
 demo:
 	test -d .venv-demo || $(PYTHON) -m venv .venv-demo
@@ -28,6 +28,9 @@ docs: .venv/docs.stamp
 
 package: .venv/test.stamp
 	bash ci/package.sh
+
+accuracy: .venv/test.stamp
+	python -m benchmarks.accuracy "$(ONLY)"
 
 compare: .venv/bench.stamp
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python -m benchmarks.peers "$(ONLY)"

@@ -40,6 +40,8 @@ CASES = {
     "bilinear complete": lambda: on(tk.bilinear, inputs.two_way(2000, 2000, rank=2), 2),
     "bilinear holes": holed,
     "bilinear robust": lambda: holed(robust=True),
+    "bilinear chained": lambda: on(tk.bilinear, inputs.staggered(1000, 200), 2),
+    "bilinear weak": lambda: on(tk.bilinear, inputs.two_way(300, 200, missing=0.7)),
     "Lee-Carter": lambda: mortality(tk.bilinear, main="rows"),
     "smooth diagonal": lambda: on(tk.smooth_table, inputs.image(2000, 2000), k=60),
     "smooth banded": lambda: on(tk.smooth_table, inputs.image(1000, 1000, missing=0.3), k=40),

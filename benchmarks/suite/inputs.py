@@ -14,6 +14,12 @@ def two_way(n, m, *, rank=0, missing=0.0, seed=0):
     return x
 
 
+def staggered(n, m):
+    """Two products, seen only along a band, as in a rolling trial."""
+    near = abs(np.arange(n)[:, None] / n - np.arange(m) / m) < 0.1
+    return np.where(near, two_way(n, m, rank=2), np.nan)
+
+
 def with_outliers(x, share=0.1, seed=1):
     rng = np.random.default_rng(seed)
     wild = rng.uniform(10, 30, x.shape) * rng.choice([-1, 1], x.shape)
