@@ -28,10 +28,14 @@ vector_kernels = ['polish', 'dense', 'splines', 'rotations', 'stencil', 'radial'
 
 generated = {}
 foreach name : plain_kernels + vector_kernels
-  generated += {name: custom_target(
-    input: name + '.pyx', output: name + '.c', depfile: name + '.c.dep',
+  translated = custom_target(
+    input: name + '.pyx', output: name + '.cython.c', depfile: name + '.cython.c.dep',
     command: [cython, cython_flags, '-M', '--module-name', 'tablekit._kernels.' + name,
               '@INPUT@', '-o', '@OUTPUT@'],
+  )
+  generated += {name: custom_target(
+    input: translated, output: name + '.c',
+    command: [py, files('force_inline.py'), '@INPUT@', '@OUTPUT@'],
   )}
 endforeach
 generated += {'_cyutility': custom_target(

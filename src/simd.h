@@ -10,9 +10,6 @@
 #if defined(__GNUC__)
 #define V_INLINE static inline __attribute__((always_inline))
 #define prefetch(p) __builtin_prefetch(p, 0, 2)
-/* Register-blocked helpers only pay off when they are inlined with constant flags. */
-#undef CYTHON_INLINE
-#define CYTHON_INLINE inline __attribute__((always_inline))
 #else
 #define V_INLINE static __forceinline
 #define prefetch(p) ((void)0)
