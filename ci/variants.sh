@@ -1,20 +1,33 @@
 #!/usr/bin/env bash
-# Run the tests on other builds: `sanitized` has bounds checks, AddressSanitizer and UBSan, at every
-# CPU level (GCC on Linux); `oldest` has the oldest dependencies that pyproject.toml allows.
+# Run the tests on other builds:
+#   sanitized  bounds checks, AddressSanitizer and UBSan, at every CPU level (GCC on Linux)
+#   oldest     the oldest dependencies, extras and build tools that pyproject.toml allows
+#   newest     the newest Python (through micromamba) and dependencies; deprecations are errors
 set -euo pipefail
-variant=${1:?usage: ci/variants.sh sanitized|oldest [pytest arguments]}
+variant=${1:?usage: ci/variants.sh sanitized|oldest|newest [pytest arguments]}
 shift
 cd "$(dirname "$0")/.."
-python3 -m venv ".venv-$variant"
-export PATH="$PWD/.venv-$variant/bin:$PATH"
+environment="$PWD/.venv-$variant"
+case $variant in
+sanitized | oldest) python3 -m venv "$environment" ;;
+newest) micromamba create --quiet --yes --prefix "$environment" --channel conda-forge python pip ;;
+*) echo "unknown variant: $variant" >&2 && exit 2 ;;
+esac
+export PATH="$environment/bin:$PATH"
 python -m pip install --quiet "pip>=25.1"
 install=(python -m pip install --quiet --no-build-isolation --no-deps "-Cbuild-dir=build/$variant")
 case $variant in
 oldest)
-    python -m pip install --quiet --group test \
-        "numpy==2.0.*" "scipy==1.13.*" "narwhals==2.0.*" "threadpoolctl==3.8.*"
+    python ci/oldest.py >"$environment/constraints.txt"
+    python -m pip install --quiet --group test --constraint "$environment/constraints.txt"
     "${install[@]}" .
     pytest -q "$@"
+    ;;
+newest)
+    python -m pip install --quiet --upgrade --group test
+    "${install[@]}" .
+    pytest -q -W error::DeprecationWarning -W error::PendingDeprecationWarning \
+        -W error::FutureWarning "$@"
     ;;
 sanitized)
     python -m pip install --quiet --group test
@@ -28,5 +41,4 @@ sanitized)
         TABLEKIT_CPU=$level pytest -q --capture=sys -W error::pytest.PytestUnraisableExceptionWarning "$@"
     done
     ;;
-*) echo "unknown variant: $variant" >&2 && exit 2 ;;
 esac
