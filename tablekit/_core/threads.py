@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -77,8 +77,10 @@ def ordered_map(
                 changed.notify_all()
 
     try:
-        for _ in range(min(workers, end) - 1):
-            _pool().submit(work_until, lambda: claimed >= end, BaseException)
+        # Once the main thread has ended the pool takes no work, and the caller does it all.
+        with suppress(RuntimeError):
+            for _ in range(min(workers, end) - 1):
+                _pool().submit(work_until, lambda: claimed >= end, BaseException)
         while consumed < end:
             work_until(partial(done.__contains__, consumed), Exception)
             with changed:

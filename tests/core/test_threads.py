@@ -1,5 +1,6 @@
 import multiprocessing
 import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -86,3 +87,16 @@ def test_ctrl_c_leaves_the_library_usable(x, expected, fitter):
 def test_progress_bar(x, capsys):
     tk.median_polish(x, progress=True)
     assert "median polish: 4 steps" in capsys.readouterr().err
+
+
+def test_a_fit_may_outlive_the_main_thread():
+    code = """
+import threading, numpy as np, tablekit as tk
+def job():
+    threading.main_thread().join()
+    x = np.full((900, 900), 3.0)
+    print(tk.median_polish(x, workers=2).overall, tk.smooth_table(x, k=4, workers=2).n_obs)
+threading.Thread(target=job).start()
+"""
+    result = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    assert result.stdout.split() == ["3.0", "810000"], result.stderr
