@@ -1,20 +1,21 @@
-"""The one place that runs threads, limits BLAS and reports progress."""
+"""The one place that runs threads and reports progress."""
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
-from threadpoolctl import OpenBLASController, ThreadpoolController
-
 from tablekit._core import checks
+from tablekit._core.blas import SerialBlas
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Progress = bool | Callable[[int], object] | None
+
+serial_blas = SerialBlas()
 
 
 class cached(Generic[Result]):
@@ -76,11 +77,18 @@ def ordered_map(
                 done[index] = outcome
                 changed.notify_all()
 
+    # Some BLAS libraries keep a limit for each thread, so helpers take on the caller's.
+    limits = serial_blas.in_thread if serial_blas.in_thread.depth else nullcontext()
+
+    def help_caller() -> None:
+        with limits:
+            work_until(lambda: claimed >= end, BaseException)
+
     try:
         # Once the main thread has ended the pool takes no work, and the caller does it all.
         with suppress(RuntimeError):
             for _ in range(min(workers, end) - 1):
-                _pool().submit(work_until, lambda: claimed >= end, BaseException)
+                _pool().submit(help_caller)
         while consumed < end:
             work_until(partial(done.__contains__, consumed), Exception)
             with changed:
@@ -110,57 +118,13 @@ def even_slices(n: int, size: int) -> list[slice]:
     return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
 
-@cache
-def _blas_libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  (loads SciPy's own copy of BLAS)
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-def _set_blas_threads(counts: Sequence[int]) -> None:
-    for library, count in zip(_blas_libraries(), counts):
-        library.set_num_threads(count)
-    # Otherwise this thread alone could change the limit again, and another may finish last.
-    OpenBLASController.clear_controlling_thread()
-
-
-class _SerialBlas:
-    """BLAS on one thread while any fit runs.
-
-    Its threads spin between calls, which starves ours, and they slow a banded factorisation.
-    The limit is global, so the last fit to finish restores it.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.depth = 0
-        self.before: list[int] = []
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.depth:
-                self.before = [library.num_threads for library in _blas_libraries()]
-                if any(count > 1 for count in self.before):
-                    _set_blas_threads([1] * len(self.before))
-            self.depth += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.depth -= 1
-            if not self.depth and any(count > 1 for count in self.before):
-                _set_blas_threads(self.before)
-
-
-serial_blas = _SerialBlas()
-
-
-def _after_fork() -> None:
-    _pool.cache_clear()
-    serial_blas.lock = threading.Lock()
-
-
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(
+        before=serial_blas.lock.acquire,
+        after_in_parent=serial_blas.lock.release,
+        after_in_child=serial_blas.leave_in_child,
+    )
 
 
 @contextmanager

@@ -40,6 +40,7 @@ def test_fits_from_many_threads_restore_blas(x, expected):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 def test_after_fork(x, expected):
     with multiprocessing.get_context("fork").Pool(1) as pool:
         fits = [pool.apply_async(fitter, (x,)).get(60) for fitter in FITS]
