@@ -36,12 +36,15 @@ def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:
     """Refuse, before any data are read, a size that no solver could hold."""
     names = [asked] if asked != "auto" else ["banded", "iterative"] + ["diagonal"] * gridded
     what = f"a smooth with {' x '.join(map(str, layout.sizes))} coefficients"
-    checks.require_memory(min(_values_needed(name, layout) for name in names), what, _CURE)
+    needed = min(_values_needed(name, layout) for name in names)
+    leaner = _values_needed("iterative", layout) < needed
+    checks.require_memory(needed, what, "pass solver='iterative', " * leaner + _CURE)
 
 
 def choose(
     asked: str, equations: Equations, penalty: Penalty, method: str, reweighted: bool
 ) -> type[Solver]:
+    """The problem alone decides, so that every machine gives the same answer or none."""
     layout, name = penalty.layout, asked
     separable = equations.separable and not reweighted
     if asked == "diagonal" and not separable:
@@ -54,7 +57,6 @@ def choose(
         # Both in the currency of one factorisation, of which choosing lam takes about forty.
         modes = sum(basis.size**3 for basis in penalty.bases if basis.root is not None)
         sweeps = 4000.0 * layout.size * layout.n_diagonals
-        fits = 8 * _values_needed("banded", layout) < checks.memory_limit()
         if (
             separable
             and penalty.axes
@@ -62,7 +64,7 @@ def choose(
             and modes < 50 * flops + 1e9
         ):
             name = "diagonal"
-        elif fits and (flops <= max(_EXACT_FLOPS, sweeps) or method == "gcv"):
+        elif flops <= max(_EXACT_FLOPS, sweeps) or method == "gcv":
             name = "banded"
         else:
             name = "iterative"
