@@ -95,7 +95,8 @@ class Penalty:
 
     @cached
     def modes(self) -> list[Any]:
-        longest = max(b.size for b in self.bases if b.root is not None or b.integral is not None)
+        dense = (b.size for b in self.bases if b.root is not None or b.integral is not None)
+        longest = max(dense, default=0)
         checks.require_memory(8.0 * longest**2, f"an axis of {longest:,} coefficients", "use Cubic")
         if longest > _LARGEST_MODES:
             raise ValueError(

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tablekit as tk
+from tablekit._core import checks
 
 
 def image(rng, *shape):
@@ -85,3 +86,21 @@ def test_the_choice_follows_cost(rng):
     assert [tk.smooth_table(y, k=k, lam=1.0).solver for k in (8, 24)] == ["banded", "iterative"]
     with pytest.raises(ValueError, match="complete"):
         tk.smooth_table(y, k=8, solver="diagonal")
+
+
+def test_memory_never_changes_the_solver(monkeypatch, rng):
+    x, y = rng.random((3000, 2)), rng.normal(size=3000)
+    options = {"bases": tk.PSpline(125), "lam": 1.0}
+    assert tk.smooth_points(x, y, **options).solver == "banded"
+    monkeypatch.setattr(checks, "memory_limit", lambda: 1e8)
+    with pytest.raises(ValueError, match="GB of memory.*solver='iterative'"):
+        tk.smooth_points(x, y, **options)
+
+
+@pytest.mark.parametrize("solver", ["auto", "diagonal", "banded", "iterative"])
+def test_a_table_with_no_smooth_axis(solver):
+    fit = tk.smooth_table(np.eye(5), bases=tk.Factor(), solver=solver)
+    assert_allclose(fit.fitted(), np.eye(5), atol=1e-9)
+    assert fit.edf == pytest.approx(25)
+    assert fit.standard_error().shape == (5, 5)
+    assert_allclose(fit.refit(2 * np.eye(5)).fitted(), 2 * np.eye(5), atol=1e-9)
