@@ -110,3 +110,5 @@ def test_a_saved_fit_asks_for_what_it_left_behind(rng):
         weighted.anova(counts)
     with pytest.raises(ValueError, match="pass x"):
         long.predict()
+    with pytest.raises(ValueError, match=r"refit needs .* fit afresh with lam=fit\.lam"):
+        long.refit(counts.ravel())

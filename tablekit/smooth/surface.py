@@ -305,6 +305,11 @@ class Surface(Fit):
 
     def _responses(self, y: Any) -> tuple[list[Table], bool]:
         """New responses as tables that miss what the data missed; and whether there are several."""
+        if self._table is None:
+            raise ValueError(
+                "refit needs the data's positions and weights, which a saved fit leaves behind; "
+                "fit afresh with lam=fit.lam and the same basis"
+            )
         table = self._data()
         source, shape = table._source, table._source.values.shape
         several = np.ndim(y) == len(shape) + 1 if not isinstance(y, Table) else False
