@@ -10,6 +10,7 @@ from tablekit._core import checks
 from tablekit._core.axes import Axes, shown
 from tablekit._core.checks import Array, is_from
 from tablekit._core.frames import as_frame, as_series, narwhals
+from tablekit._core.stored import decoded, is_store, values_of
 
 _LABEL_NAME = re.compile(
     r"(?i)unnamed: \d+|(.*[ _.])?(id|index|year|month|day|week|age|code|key|label|row|no|time)s?"
@@ -30,7 +31,7 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
         values = column_numbers(data, argument)
         return values, Axes(values.shape, (data.index,), (data.index.name,), "pandas")
     elif is_from(data, "xarray", "DataArray"):
-        values = _real(data.data, argument)  # lazy, if Dask backs it
+        values = _real(values_of(data), argument)
         labels = tuple(map(data.indexes.get, data.dims))
         return values, Axes(values.shape, labels, data.dims, "xarray", template=data)
     elif is_from(data, "scipy.sparse", "sparray", "spmatrix"):
@@ -47,8 +48,8 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
         return values, axes
     elif (series := as_series(data)) is not None:
         values = column_numbers(series, argument)
-    elif isinstance(data, np.memmap | np.ma.MaskedArray) or hasattr(data, "chunks"):
-        values = data
+    elif isinstance(data, np.memmap | np.ma.MaskedArray) or is_store(data):
+        values = decoded(data)
     else:
         values = _from_lists(data, argument)
     values = _real(values, argument)

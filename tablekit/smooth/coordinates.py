@@ -12,6 +12,7 @@ from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array, is_from
 from tablekit._core.frames import as_series, narwhals
 from tablekit._core.long import encode, numbers_of
+from tablekit._core.stored import decoded
 
 _ISO_DATE = re.compile(
     r"\s*\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?)?\s*"
@@ -47,7 +48,8 @@ def _plain(values: Any) -> Any:
         return values
     if (series := as_series(values)) is not None:
         return numbers_of(series, "x") if series.dtype.is_numeric() else series.to_numpy()
-    return as_labels(values)
+    values = decoded(values)
+    return values if np.ma.isMaskedArray(values) else as_labels(values)
 
 
 def as_numbers(values: Any, argument: str) -> tuple[Array, bool]:
@@ -62,7 +64,7 @@ def as_numbers(values: Any, argument: str) -> tuple[Array, bool]:
         ), False
     if kind in "Mm":
         origin = np.zeros((), array.dtype)
-        times = np.ma.filled(array, array.dtype.type("NaT"))
+        times = np.ma.filled(array, np.array("NaT", array.dtype))
         if kind == "M" and np.datetime_data(array.dtype)[0] in "YM":
             times, origin = times.astype("M8[D]"), np.zeros((), "M8[D]")
         return (times - origin) / _DAY, kind == "M"
