@@ -26,9 +26,11 @@ def is_lazy(*arrays: Any) -> bool:
     return any(is_from(array, "dask.array", "Array") for array in arrays)
 
 
-def dense_source(values: Any, weights: Any = None, exposure: Any = None) -> DenseSource:
+def dense_source(
+    values: Any, weights: Any = None, exposure: Any = None, inputs: tuple[Any, ...] = ()
+) -> DenseSource:
     kind = DaskSource if is_lazy(values, weights, exposure) else DenseSource
-    return kind(tuple(values.shape), values, weights, exposure)
+    return kind(tuple(values.shape), values, weights, exposure, inputs=inputs)
 
 
 def _block(index: Index, values: Any, weights: Any, exposure: Any, *coordinates: Any) -> Block:

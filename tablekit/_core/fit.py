@@ -46,6 +46,14 @@ class Fit:
     def _threads(self) -> int:
         return count_workers(self._workers)
 
+    @property
+    def _inputs(self) -> tuple[Any, ...]:
+        """The fit's own data, which `out` must spare even when other data are passed."""
+        if self._table is None:
+            return ()
+        source = self._table._source
+        return source.values, source.weights, source.exposure, *source.codes, *source.inputs
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its data, to a versioned ``.npz`` file that `load` opens."""
         import_module("tablekit._io").save(self, path)
@@ -73,15 +81,18 @@ class Fit:
         if "long" in self._form and is_frame(data) and set(self.names) < set(columns_of(data)):
             raise TypeError("data is a long frame; pass Table.from_long(...), as to the fit")
         table = self._complete(as_table(data, exposure=exposure), weighted)
-        source, axes = table._source, table._axes
+        source, axes = table._guarding(self._inputs)._source, table._axes
         if len(axes.shape) != len(self._axes.shape):
             raise ValueError(
                 f"data has {len(axes.shape)} axes, and the fit {len(self._axes.shape)}"
             )
         if not isinstance(source, CodedSource):
             arrays = (source.values, source.weights, source.exposure)
-            aligned = (a if a is None else self._axes.aligned(a, axes, "data") for a in arrays)
-            return Table._of(dense_source(*aligned), replace(self._axes, records=None))
+            values, weights, exposure = (
+                a if a is None else self._axes.aligned(a, axes, "data") for a in arrays
+            )
+            source = dense_source(values, weights, exposure, source.inputs)
+            return Table._of(source, replace(self._axes, records=None))
         order = range(len(axes.shape))
         if None not in axes.names and set(axes.names) == set(self.names):
             order = [axes.names.index(name) for name in self.names]  # type: ignore[assignment]

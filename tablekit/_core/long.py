@@ -8,6 +8,7 @@ import numpy as np
 from tablekit._core.axes import Axes, as_labels
 from tablekit._core.checks import Array, is_from, require_few_axes
 from tablekit._core.frames import as_frame, as_series, narwhals
+from tablekit._core.overlap import traces_of
 from tablekit._core.reading import read_dense
 from tablekit._core.sources import BLOCK, CodedSource
 from tablekit._core.threads import count_workers, ordered_map
@@ -179,7 +180,8 @@ def read_long(
     shape = tuple(len(one.levels) for one in coded)
     unplaced = np.logical_or.reduce(nulls) if nulls else None
     codes = tuple(one.codes for one in coded)
-    source = CodedSource(shape, numbers[0], numbers[1], numbers[2], codes, unplaced)
+    inputs = traces_of(*(columns[name] for _, name in asked))
+    source = CodedSource(shape, numbers[0], numbers[1], numbers[2], codes, unplaced, inputs=inputs)
     labels = tuple(one.levels for one in coded)
     if is_from(data, "pandas", "DataFrame"):
         return source, Axes(shape, labels, names, "pandas", data.index)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Self, TypeVar
 
@@ -11,6 +11,8 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.blocks import Block, CodedBlock, DenseBlock, normalised, refuse
 from tablekit._core.checks import Array
+from tablekit._core.overlap import overlaps
+from tablekit._core.stored import LOADED_AT_ONCE, chunk_shape
 from tablekit._core.threads import even_slices, ordered_map, run_all
 
 Result = TypeVar("Result")
@@ -27,6 +29,7 @@ class Source:
     weights: Any = None
     exposure: Any = None
     codes: tuple[Any, ...] = ()  # for long data: each axis's level numbers or coordinates
+    inputs: tuple[Any, ...] = field(default=(), kw_only=True)  # from `traces_of`, to check `out`
 
     @property
     def long(self) -> bool:
@@ -76,12 +79,14 @@ class Source:
         """A full-size result, of which ``function(block, piece)`` writes each piece."""
         if out is None:
             checks.require_memory(self.size, "a full-size result", "pass out=, such as a memmap")
-            fortran = isinstance(self.values, np.ndarray) and np.isfortran(self.values)
+            fortran = isinstance(self.values, np.ndarray) and self.values.flags.fnc
             out = np.empty(self.values.shape, order="F" if fortran and self.ndim == 2 else "C")
         else:
             check_out(out, self)
-        # Two threads must not write to one chunk of a chunked store.
-        target = DenseSource(out.shape, out) if hasattr(out, "chunks") else self
+        target: Source = self
+        if not isinstance(out, np.ndarray):
+            # Two threads must not write to one chunk, nor to a store whose chunks are unknown.
+            target, workers = DenseSource(out.shape, out), workers if chunk_shape(out) else 1
 
         def write(index: Index) -> None:
             block = self.block(index)
@@ -129,20 +134,14 @@ class _Changed(Source):
 
 
 def check_out(out: Any, source: Source) -> None:
-    if getattr(out, "shape", None) != source.values.shape or np.dtype(out.dtype).kind != "f":
-        raise ValueError(f"out must be a floating-point array of shape {source.values.shape}")
-    if any(_overlap(out, held) for held in (source.values, source.weights, source.exposure)):
+    shape = source.values.shape
+    if getattr(out, "shape", None) != shape or np.dtype(getattr(out, "dtype", object)).kind != "f":
+        raise ValueError(f"out must be a floating-point array of shape {shape}")
+    if hasattr(type(out), "__dask_graph__") and out.__dask_graph__() is not None:
+        raise TypeError("out is a Dask array, which holds nothing; pass the array behind it")
+    read = source.values, source.weights, source.exposure, *source.codes
+    if overlaps(out, (*read, *source.inputs)):
         raise ValueError("out overlaps the data, which is never modified; pass another array")
-
-
-def _overlap(a: Any, b: Any) -> bool:
-    """In memory, or as two handles on one file or store."""
-    mapped = isinstance(a, np.memmap) and isinstance(b, np.memmap) and a.filename
-    if mapped and (a.filename, a.offset) == (b.filename, b.offset):
-        return True
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        return bool(np.may_share_memory(a, b))
-    return a is b or (hasattr(a, "store_path") and a.store_path == getattr(b, "store_path", None))
 
 
 def _laid_out_like(piece: Array, block: Block) -> bool:
@@ -159,6 +158,15 @@ def batch_values(values: Any, weights: Any) -> Array:
 
 def _part(array: Any, index: Index) -> Any:
     return None if array is None else array[index]
+
+
+def _take_rows(array: Any, rows: Array) -> Any:
+    if (np.diff(rows) == 1).all():
+        return array[int(rows[0]) : int(rows[-1]) + 1]
+    if isinstance(array, np.ndarray) or checks.is_from(array, "dask.array", "Array"):
+        return array[rows]
+    ascending, back = np.unique(rows, return_inverse=True)  # the only order that HDF5 reads in
+    return getattr(array, "oindex", array)[ascending][back]
 
 
 @dataclass(frozen=True)
@@ -205,16 +213,11 @@ class DenseSource(Source):
         return ordered_map(task, range(len(batches)), workers)
 
     def _rows(self, rows: Array) -> list[Any]:
-        where: Any = slice(int(rows[0]), int(rows[-1]) + 1) if (np.diff(rows) == 1).all() else rows
-        arrays = (self.values, self.weights)
-        return [
-            array if array is None else getattr(array, "oindex", array)[where] for array in arrays
-        ]
+        return [None if a is None else _take_rows(a, rows) for a in (self.values, self.weights)]
 
     def grain(self) -> tuple[int, ...]:
         """The shape of the smallest piece that is worth reading."""
-        stored = getattr(self.values, "shards", None) or getattr(self.values, "chunks", None)
-        return tuple(stored or (1,) * self.ndim)
+        return tuple(chunk_shape(self.values) or (1,) * self.ndim)
 
     def _tile(self, cells: int, grain: tuple[int, ...]) -> list[int]:
         """Whole runs of memory, but a few of them, so that results by level stay small."""
@@ -237,7 +240,7 @@ class DenseSource(Source):
             across = 1024 if isinstance(self.values, np.memmap) else 32
             wanted = min(across, max(4, self.shape[axis] // 2))
         if not self.direct:
-            wanted = min(wanted, int(max(4 * BLOCK, _STRIP_SHARE * self.size)) // per_level)
+            wanted = min(wanted, int(max(LOADED_AT_ONCE, _STRIP_SHARE * self.size)) // per_level)
         count = max(1, wanted, cells // per_level)
         return [count if other == axis else n for other, n in enumerate(self.shape)]
 

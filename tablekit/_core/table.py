@@ -14,6 +14,7 @@ from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array
 from tablekit._core.dask_source import dense_source, is_lazy
 from tablekit._core.long import is_frame, read_long, read_sparse, read_stacked
+from tablekit._core.overlap import traces_of
 from tablekit._core.reading import read_dense
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources import CodedSource, Source
@@ -62,7 +63,7 @@ class Table(NDArrayOperatorsMixin):
                     f"table is empty, with shape {axes.shape}; every axis needs at least one level"
                     " (if it came from read_csv, check sep=)"
                 )
-            self._source = dense_source(array)
+            self._source = dense_source(array, inputs=traces_of(values))
         checks.require_few_axes(len(axes.shape))
         self._axes = axes if labels is None and names is None else axes.relabelled(labels, names)
         if weights is not None:
@@ -138,8 +139,9 @@ class Table(NDArrayOperatorsMixin):
         if not hasattr(source.values, "T"):
             raise TypeError("a stored array cannot be transposed; open it with dask.array first")
         arrays = (source.values, source.weights, source.exposure)
+        values, weights, exposure = (a if a is None else a.T for a in arrays)
         return self._of(
-            dense_source(*(a if a is None else a.T for a in arrays)), self._axes.reversed()
+            dense_source(values, weights, exposure, source.inputs), self._axes.reversed()
         )
 
     def to_pandas(self) -> Any:
@@ -195,7 +197,7 @@ class Table(NDArrayOperatorsMixin):
         for result in results if ufunc.nout > 1 else [results]:
             if result.shape != self.values.shape:
                 raise ValueError(f"the result has shape {result.shape}, unlike the table")
-            tables.append(self._replacing(values=result))
+            tables.append(self._replacing(values=result, inputs=()))
         return tuple(tables) if ufunc.nout > 1 else tables[0]
 
     def _operand(self, other: Any) -> Any:
@@ -249,12 +251,17 @@ class Table(NDArrayOperatorsMixin):
         refuse_if(getattr(self._source, option) is not None, f"{option} twice")
         if option == "exposure" and np.isscalar(array):
             array = np.broadcast_to(checks.number(option, array), self.values.shape)
-        return self._replacing(**{option: self._matching(array, option)})
+        inputs = self._source.inputs + traces_of(array)
+        return self._replacing(**{option: self._matching(array, option)}, inputs=inputs)
+
+    def _guarding(self, inputs: tuple[Any, ...]) -> "Table":
+        """This table, with more inputs that `out` must not overlap."""
+        return self._of(self._source.replacing(inputs=self._source.inputs + inputs), self._axes)
 
     def _replacing(self, **arrays: Any) -> "Table":
         source = self._source.replacing(**arrays)
         if not self._long:
-            source = dense_source(source.values, source.weights, source.exposure)
+            source = dense_source(source.values, source.weights, source.exposure, source.inputs)
         return self._of(source, self._axes)
 
     def _wrap(self, values: Any) -> Any:

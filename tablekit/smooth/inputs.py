@@ -12,6 +12,7 @@ from tablekit._core.blocks import Block, refuse
 from tablekit._core.checks import Array
 from tablekit._core.dask_source import is_lazy
 from tablekit._core.families import FAMILIES, Bisquare, Family, NegativeBinomial
+from tablekit._core.overlap import traces_of
 from tablekit._core.reading import read_dense
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources import CodedSource, Source
@@ -83,6 +84,7 @@ def locate_table(table: Table, specs: Sequence[Any], coords: Any, workers: int) 
         labels, title = axes.labels[axis], axes.title(axis)
         if given is not None:
             x, scale = _given_coordinates(axes, axis, given)
+            table = table._guarding(traces_of(given))
         elif labels is None:
             x, scale = np.arange(float(axes.shape[axis])), Scale()
         elif not isinstance(spec, Factor):
@@ -175,7 +177,10 @@ def read_points(
         a if a is None else table._matching(a, name)
         for name, a in (("weights", weights), ("exposure", exposure))
     )
-    return Table._of(points_source(coordinates, values, *extras), table._axes), scales
+    inputs = x.inputs + traces_of(y, weights, exposure)
+    return Table._of(
+        points_source(coordinates, values, *extras, inputs=inputs), table._axes
+    ), scales
 
 
 def distinct_coordinates(source: Source, workers: int) -> list[Array]:

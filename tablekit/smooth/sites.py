@@ -12,7 +12,9 @@ from tablekit._core.blocks import Block, CellError
 from tablekit._core.checks import Array, is_from
 from tablekit._core.dask_source import DaskSource, dense_source, is_lazy
 from tablekit._core.long import columns_of, index_of, is_frame
+from tablekit._core.overlap import traces_of
 from tablekit._core.sources import CodedSource, Source
+from tablekit._core.stored import decoded, values_of
 from tablekit._core.table import Table
 from tablekit.smooth.coordinates import Scale
 
@@ -58,6 +60,7 @@ class Columns(NamedTuple):
     names: tuple[Any, ...]
     index: Any = None  # of a pandas input
     like: Any = None  # the axes of an xarray input
+    inputs: tuple[Any, ...] = ()  # as in `Source`
 
 
 def split_columns(x: Any, n_axes: int | None = None) -> Columns:
@@ -68,25 +71,27 @@ def split_columns(x: Any, n_axes: int | None = None) -> Columns:
             list(columns.values()),
             tuple(columns),
             index_of(columns),
+            inputs=traces_of(*columns.values()),
         )
     if is_from(x, "pandas", "Series"):
         if n_axes not in (None, 1) and len(x) == n_axes:
             return split_columns({name: [value] for name, value in x.items()})
-        return Columns([x], (x.name,), x.index)
+        return Columns([x], (x.name,), x.index, inputs=traces_of(x))
     if is_from(x, "xarray", "DataArray"):
-        plain = split_columns(x.data, n_axes)
+        plain = split_columns(values_of(x), n_axes)
         names = (
             tuple(x.indexes[x.dims[1]]) if x.ndim == 2 and x.dims[1] in x.indexes else plain.names
         )
         like = (
             Axes(x.shape[:1], (x.indexes.get(x.dims[0]),), x.dims[:1], "xarray") if x.ndim else None
         )
-        return Columns(plain.columns, names, like=like)
+        return Columns(plain.columns, names, like=like, inputs=traces_of(x))
     if is_from(x, "pandas", "Index") or is_from(x, "polars", "Series"):
         return Columns([x], (None,))
+    inputs = traces_of(x)
     if not isinstance(x, np.ndarray) and not is_lazy(x):
         try:
-            array = np.asarray(x)
+            array = np.asanyarray(decoded(x))
         except ValueError:
             raise ValueError(
                 "x is ragged; it needs one row per point and one column per axis"
@@ -101,15 +106,21 @@ def split_columns(x: Any, n_axes: int | None = None) -> Columns:
         )
     if x.shape[1] > 32:
         raise ValueError(f"x has shape {x.shape}, but needs one row per point; transpose it")
-    return Columns([x[:, axis] for axis in range(x.shape[1])], (None,) * x.shape[1])
+    columns = [x[:, axis] for axis in range(x.shape[1])]
+    return Columns(columns, (None,) * len(columns), inputs=inputs)
 
 
 def points_source(
-    coordinates: Sequence[Any], values: Any, weights: Any = None, exposure: Any = None
+    coordinates: Sequence[Any],
+    values: Any,
+    weights: Any = None,
+    exposure: Any = None,
+    *,
+    inputs: tuple[Any, ...] = (),
 ) -> Source:
     shape = (0,) * len(coordinates)
     if is_lazy(values, weights, exposure, *coordinates):
-        return DaskSource(shape, values, weights, exposure, tuple(coordinates))
+        return DaskSource(shape, values, weights, exposure, tuple(coordinates), inputs=inputs)
     unplaced = None
     for x in coordinates:
         if not np.isfinite(x.sum()):
@@ -118,7 +129,9 @@ def points_source(
                 cure = "coordinates must be finite; use NaN to leave the point out"
                 raise ValueError(str(CellError("x", x[place], (place,), cure)))
             unplaced = np.isnan(x) if unplaced is None else unplaced | np.isnan(x)
-    return CodedSource(shape, values, weights, exposure, tuple(coordinates), unplaced)
+    return CodedSource(
+        shape, values, weights, exposure, tuple(coordinates), unplaced, inputs=inputs
+    )
 
 
 def read_sites(x: Any, axes: Axes, scales: Sequence[Scale]) -> Sites:
@@ -140,9 +153,10 @@ def read_sites(x: Any, axes: Axes, scales: Sequence[Scale]) -> Sites:
             raise ValueError("a grid needs one or more finite positions on each axis")
         shape = tuple(map(len, levels))
         checks.require_memory(np.prod(shape, dtype=float), "that grid", "ask for fewer positions")
+        blank = dense_source(np.broadcast_to(0.0, shape), inputs=traces_of(*given))
         own = Axes(shape, labels, axes.names, axes.library)
-        return Sites(Table._of(dense_source(np.broadcast_to(0.0, shape)), own), levels)
-    columns, names, index, like = split_columns(x, count)
+        return Sites(Table._of(blank, own), levels)
+    columns, names, index, like, inputs = split_columns(x, count)
     if None not in axes.names and None not in names and (count > 1 or is_frame(x) or like):
         if lacking := [name for name in axes.names if name not in names]:
             raise ValueError(
@@ -157,7 +171,7 @@ def read_sites(x: Any, axes: Axes, scales: Sequence[Scale]) -> Sites:
     ]
     if len({len(one) for one in coordinates}) > 1:
         raise ValueError("the columns of x differ in length; for every combination use tk.grid")
-    source = points_source(coordinates, np.broadcast_to(0.0, len(coordinates[0])))
+    source = points_source(coordinates, np.broadcast_to(0.0, len(coordinates[0])), inputs=inputs)
     return Sites(
         Table._of(
             source,

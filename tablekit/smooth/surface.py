@@ -12,6 +12,7 @@ from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
 from tablekit._core.families import Family, residuals_of
 from tablekit._core.fit import Fit, frozen
+from tablekit._core.overlap import traces_of
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources import Source
 from tablekit._core.table import Table
@@ -91,13 +92,15 @@ class Surface(Fit):
         if not isinstance(data, tuple) or len(data) not in (2, 3):
             raise TypeError("data for a fit to points is (x, y) or (x, y, weights)")
         table = self._sites(data[0], exposure).table._with("weights", (*data, None)[2])
-        table = table._replacing(values=table._matching(data[1], "y"))
+        table = table._replacing(values=table._matching(data[1], "y"))._guarding(traces_of(data[1]))
         return Sites(self._complete(table, weighted), None)
 
     def _filled(self, sites: Sites, write: Writer, out: Any = None) -> Any:
         table = sites.table
         if not table._source.size:
             return table._wrap(np.empty(0))
+        if out is not None:
+            table = table._guarding(self._inputs)
         with table._naming_cells(), self._evaluating:
             return table._wrap(table._source.fill(write, self._threads, out))
 
@@ -330,7 +333,7 @@ class Surface(Fit):
                     if np.ma.isMaskedArray(values)
                     else values
                 ) + gaps
-            tables.append(table._replacing(values=values))
+            tables.append(table._replacing(values=values)._guarding(traces_of(one)))
         return tables, several
 
     def _require_same_gaps(self, n_obs: float) -> None:

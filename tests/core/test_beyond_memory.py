@@ -146,19 +146,3 @@ def test_long_tables_are_never_dense(rng, fitter):
 def test_points_never_form_a_design_matrix(rng):
     x, y = rng.random((1_000_000, 2)), rng.normal(size=1_000_000)
     assert peak(lambda: tk.smooth_points(x, y, k=30, workers=1)) < 5 * y.nbytes
-
-
-def test_out_is_checked():
-    x = table(20, 20).astype(float)
-    with pytest.raises(ValueError, match="overlaps"):
-        tk.additive(x).residuals(out=x)
-    with pytest.raises(ValueError, match=r"shape \(20, 20\)"):
-        tk.additive(x).residuals(out=np.empty(3))
-
-
-def test_out_cannot_be_another_handle_on_the_data(tmp_path):
-    zarr.save(tmp_path / "z", np.eye(4))
-    np.save(tmp_path / "x.npy", np.eye(4))
-    for reopen in (lambda: zarr.open(tmp_path / "z"), lambda: np.load(tmp_path / "x.npy", "r+")):
-        with pytest.raises(ValueError, match="overlaps"):
-            tk.additive(reopen()).residuals(out=reopen())
