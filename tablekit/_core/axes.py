@@ -7,18 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from tablekit._core import times
 from tablekit._core.blocks import CellError
 from tablekit._core.checks import Array, is_from, optional
 
 
+class OrderedLabels(np.ndarray[Any, Any]):
+    """The levels of an ordered categorical from a library other than pandas."""
+
+
 def as_labels(labels: Any) -> Any:
     """A pandas index as it is; anything else as a flat array that keeps each label's type."""
-    if labels is None or is_from(labels, "pandas", "Index"):
+    if labels is None or is_from(labels, "pandas", "Index") or type(labels) is OrderedLabels:
         return labels
     if is_from(labels, "pandas", "Series", "Categorical"):
         return optional("pandas", "pandas").Index(labels)
     if hasattr(labels, "__array__"):
-        return np.atleast_1d(np.asarray(labels))
+        array = np.atleast_1d(np.asarray(labels))
+        zone = times.zone_of_dtype(labels) if array.dtype.kind == "M" else None
+        return array if zone is None else times.as_objects(array, zone)
     items = [labels] if isinstance(labels, str) or not np.iterable(labels) else list(labels)
     kinds = {
         "number" if isinstance(item, int | float | np.number) else type(item) for item in items
@@ -37,7 +44,9 @@ def shown(label: Any) -> str:
 
 def find_labels(known: Any, wanted: Any) -> Array:
     """The position of each wanted label among distinct known ones, or -1."""
-    if is_from(known, "pandas", "Index"):
+    if (zone := times.zone_of_labels(known)) is not None:
+        known, wanted = (times.instants(one, zone, "the list of labels") for one in (known, wanted))
+    elif is_from(known, "pandas", "Index"):
         return np.asarray(known.get_indexer(wanted))
     wanted = np.asarray(wanted)
     if known.dtype.kind == "M" and wanted.dtype.kind in "OU":
@@ -66,6 +75,8 @@ class Axes:
     library: str = "numpy"  # which results are returned in: also "pandas" or "xarray"
     records: Any = None  # the pandas index of long data, or the Axes of a one-dimensional DataArray
     template: Any = None  # a DataArray with these axes, which is quicker to copy than to build
+    quantity: str | None = None  # a DataArray's name
+    units: str | None = None
 
     @classmethod
     def bare(cls, shape: tuple[int, ...]) -> "Axes":
@@ -90,13 +101,13 @@ class Axes:
                     f"labels has {len(one)} entries for {axes.title(axis)}, "
                     f"which has {self.shape[axis]} levels"
                 )
-        kept = (old if new is None else new for new, old in zip(labels, axes.labels))
+        # Copied, since the caller may go on to change an array.
+        kept = (old if new is None else _own(new) for new, old in zip(labels, axes.labels))
         return replace(axes, labels=tuple(kept))
 
     def reversed(self) -> "Axes":
-        return Axes(
-            self.shape[::-1], self.labels[::-1], self.names[::-1], self.library, self.records
-        )
+        flipped = {name: getattr(self, name)[::-1] for name in ("shape", "labels", "names")}
+        return replace(self, **flipped, template=None)
 
     def name(self, axis: int) -> str:
         """A short name for reports."""
@@ -186,7 +197,22 @@ class Axes:
             return values
         name = self.names[axis] if self.library == "pandas" else self._dim(axis)
         labels, names, n = (self.labels[axis], columns), (name, by), values.ndim
-        return Axes(values.shape, labels[:n], names[:n], self.library).wrap(values)
+        result = Axes(values.shape, labels[:n], names[:n], self.library).wrap(values)
+        return _with_coordinates(result, self.template) if self._template_fits() else result
+
+    def _template_fits(self) -> bool:
+        """Whether there is one, and its owner has not given it other labels since."""
+        if self.template is None:
+            return False
+        labels = map(self.template.indexes.get, self.names)
+        return all(now is then for now, then in zip(labels, self.labels))
+
+    def described(self, result: Any) -> Any:
+        """Give a result that is in the data's units their name and units, if it can hold them."""
+        if (self.quantity or self.units) and is_from(result, "xarray", "DataArray"):
+            result.name = self.quantity
+            result.attrs = {"units": self.units} if self.units else {}
+        return result
 
     def wrap(self, values: Any) -> Any:
         """Label an array that has all the axes."""
@@ -216,6 +242,9 @@ class Axes:
             return pd.RangeIndex(self.shape[axis], name=self.names[axis])
         if isinstance(labels, pd.Index):
             return labels if labels.name == self.names[axis] else labels.rename(self.names[axis])
+        if isinstance(labels, OrderedLabels):
+            plain = np.asarray(labels)
+            return pd.CategoricalIndex(plain, plain, ordered=True, name=self.names[axis])
         return pd.Index(labels, name=self.names[axis], tupleize_cols=False)
 
     def to_pandas(self, values: Array) -> Any:
@@ -229,7 +258,7 @@ class Axes:
         return f"dim_{axis}" if self.names[axis] is None else self.names[axis]
 
     def to_xarray(self, values: Any) -> Any:
-        if self.template is not None:
+        if self._template_fits():
             result = self.template.copy(deep=False, data=values)
             result.attrs, result.encoding, result.name = {}, {}, None
             return result
@@ -247,6 +276,21 @@ class Axes:
             + shown(i if self.labels[axis] is None else self.labels[axis][i])
             for axis, i in enumerate(position)
         )
+
+
+def _with_coordinates(result: Any, template: Any) -> Any:
+    """A new DataArray, with the template's coordinates that lie along its first axis."""
+    own, others = result.coords.variables, {}
+    for name, variable in template.coords.variables.items():
+        if variable.dims == result.dims[:1] and name in own:
+            own[name].attrs = variable.attrs
+        elif variable.dims in ((), result.dims[:1]) and name not in (*own, *result.dims):
+            others[name] = variable
+    return result.assign_coords(others) if others else result
+
+
+def _own(labels: Any) -> Any:
+    return labels.copy() if isinstance(labels, np.ndarray) else labels
 
 
 def same_labels(a: Any, b: Any) -> bool:

@@ -1,12 +1,18 @@
 """Tables of text, for terminals and notebooks."""
 
+import datetime
+import numbers
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
 import numpy as np
 
-from tablekit._core.checks import Array, optional
+from tablekit._core import times
+from tablekit._core.axes import OrderedLabels
+from tablekit._core.checks import Array, is_from, optional
+
+_IN_POLARS = str, bytes, numbers.Number, datetime.date, datetime.time, datetime.timedelta
 
 
 def text(value: Any) -> str:
@@ -46,6 +52,40 @@ def as_html(rows: Sequence[Sequence[str]], caption: str = "") -> str:
     )
 
 
+def polars_column(name: str, labels: Any) -> Any:
+    """Labels in the nearest type that Polars has; as text if they are mixed or compound."""
+    pl = optional("polars", "polars")
+    if (zone := times.zone_of_labels(labels)) is not None:
+        column = polars_column(name, times.instants(labels, zone, name))
+        return column.dt.replace_time_zone("UTC").dt.convert_time_zone(times.name_of(zone) or "UTC")
+    ordered = isinstance(labels, OrderedLabels) or getattr(labels.dtype, "ordered", False)
+    array = np.asarray(
+        labels.to_timestamp() if is_from(labels, "pandas", "PeriodIndex") else labels
+    )
+    if array.dtype.kind in "Mm":
+        unit = np.datetime_data(array.dtype)[0]
+        whole_days = array.dtype.kind == "M" and unit in "YMWD"
+        unit = "D" if whole_days else unit if unit in ("ms", "us", "ns") else "us"
+        return pl.Series(name, array.astype(f"{array.dtype.kind}8[{unit}]"))
+    if array.dtype.kind not in "OU":
+        return pl.Series(name, array)
+    nulls = (
+        labels.isna()
+        if is_from(labels, "pandas", "Index") and labels.nlevels == 1
+        else array != array
+    )
+    items = np.where(nulls, np.array(None), array).tolist()
+    kinds = {type(item) for item in items if item is not None}
+    if len(kinds) > 1 or not all(issubclass(kind, _IN_POLARS) for kind in kinds):
+        items, kinds = [None if item is None else text(item) for item in items], {str}
+    if ordered and kinds == {str}:
+        order = getattr(labels, "categories", array).tolist()
+        return pl.Series(
+            name, items, pl.Enum([one if isinstance(one, str) else text(one) for one in order])
+        )
+    return pl.Series(name, items)
+
+
 class Summary(str):
     """A report, which shows as itself at a prompt and in a notebook."""
 
@@ -80,7 +120,8 @@ class Report:
 
     def to_polars(self) -> Any:
         """A Polars DataFrame."""
-        return optional("polars", "polars").DataFrame(self.columns)
+        columns = [polars_column(name, values) for name, values in self.columns.items()]
+        return optional("polars", "polars").DataFrame(columns)
 
     def _rows(self) -> list[list[str]]:
         columns = list(self.columns.values())

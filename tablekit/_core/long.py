@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core.axes import Axes, as_labels
+from tablekit._core import times
+from tablekit._core.axes import Axes, OrderedLabels, as_labels
 from tablekit._core.checks import Array, is_from, require_few_axes
-from tablekit._core.frames import as_frame, as_series, narwhals
+from tablekit._core.frames import arrow_dictionary, arrow_series, as_frame, as_series, narwhals
 from tablekit._core.overlap import traces_of
 from tablekit._core.reading import read_dense
 from tablekit._core.sources import BLOCK, CodedSource
@@ -51,8 +52,7 @@ def columns_of(data: Any, argument: str = "data") -> dict[Any, Any]:
         return dict(data.items())
     if (frame := as_frame(data)) is None:
         raise TypeError(
-            f"{argument} must be a dataframe or a dict of arrays, not {type(data).__name__}; "
-            "collect or compute a lazy frame first"
+            f"{argument} must be a dataframe or a dict of arrays, not {type(data).__name__}"
         )
     return dict(frame.to_dict())
 
@@ -75,6 +75,8 @@ def encode(column: Any, argument: str) -> Coded:
             ) from None
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
         return _encode_array(np.asarray(column))
+    if (dictionary := arrow_dictionary(column)) is not None:
+        return _encode_dictionary(dictionary)
     codes, levels = as_labels(column).factorize(sort=True)
     levels = as_labels(levels)
     if is_from(levels, "pandas", "CategoricalIndex"):
@@ -85,27 +87,47 @@ def encode(column: Any, argument: str) -> Coded:
     return Coded(codes.clip(0).astype(np.int32), levels, null if null.any() else None)
 
 
+def categories_of(column: Any) -> Any:
+    """Every category of a categorical column, used or not, in order; None for other columns."""
+    if (dictionary := arrow_dictionary(column)) is not None:
+        return dictionary.dictionary.to_pylist()
+    return getattr(column.dtype, "categories", None)
+
+
+def _encode_dictionary(dictionary: Any) -> Coded:
+    if not dictionary.type.ordered:
+        return _encode_series(arrow_series(dictionary.dictionary_decode()))
+    codes, used, null = _encode_series(arrow_series(dictionary.indices))
+    levels = as_labels(dictionary.dictionary.to_pylist())[used.astype(np.intp)]
+    return Coded(codes, levels.view(OrderedLabels), null)
+
+
 def _encode_series(column: Any) -> Coded:
     nw = narwhals()
+    if (dictionary := arrow_dictionary(column)) is not None:
+        return _encode_dictionary(dictionary)
     if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
         if column.dtype.is_integer() and column.null_count():
             return _encode_array(
                 np.ma.array(column.fill_null(0).to_numpy(), mask=column.is_null().to_numpy())
             )
-        return _encode_array(column.to_numpy())
+        coded, zone = _encode_array(column.to_numpy()), times.zone_of_dtype(column)
+        return coded._replace(levels=times.as_objects(coded.levels, zone)) if zone else coded
     text = column.cast(nw.String)
     levels = text.drop_nulls().unique().sort().to_list()
-    if nw.is_ordered_categorical(column):
+    ordered = column.dtype == nw.Enum
+    if ordered:
         used = set(levels)
-        order = column.dtype.categories if column.dtype == nw.Enum else column.cat.get_categories()
-        levels = [level for level in order if level in used]
+        levels = [level for level in column.dtype.categories if level in used]
     null = text.is_null().to_numpy() if text.null_count() else None
     if not levels:
         return Coded(np.zeros(len(text), np.int32), np.array([]), null)
     codes = text.fill_null(levels[0]).replace_strict(
         levels, range(len(levels)), return_dtype=nw.Int32
     )
-    return Coded(codes.to_numpy(), np.array(levels), null)
+    return Coded(
+        codes.to_numpy(), np.array(levels).view(OrderedLabels if ordered else np.ndarray), null
+    )
 
 
 def _encode_array(labels: Array) -> Coded:
@@ -128,6 +150,11 @@ def _encode_array(labels: Array) -> Coded:
             whole = np.ascontiguousarray(labels, np.int32 if labels.dtype == np.int32 else np.int64)
             codes, used = graph.code_integers(whole, low, high - low + 1)
             return Coded(codes, (np.flatnonzero(used) + low).astype(labels.dtype), None)
+    if (zone := times.zone_of_labels(labels)) is not None:
+        # As objects, the two readings of a clock in its repeated hour would compare equal.
+        coded = _encode_array(times.instants(labels, zone, "a column of labels"))
+        if coded.null is None:
+            return coded._replace(levels=times.as_objects(coded.levels, zone))
     if labels.dtype.kind in "OUS":
         # Hashing first leaves only the distinct labels to sort.
         items = labels.tolist()

@@ -9,7 +9,7 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.axes import Axes, shown
 from tablekit._core.checks import Array, is_from
-from tablekit._core.frames import as_frame, as_series, narwhals
+from tablekit._core.frames import arrow_dictionary, arrow_series, as_frame, as_series, narwhals
 from tablekit._core.stored import decoded, is_store, values_of
 
 _LABEL_NAME = re.compile(
@@ -33,7 +33,10 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
     elif is_from(data, "xarray", "DataArray"):
         values = _real(values_of(data), argument)
         labels = tuple(map(data.indexes.get, data.dims))
-        return values, Axes(values.shape, labels, data.dims, "xarray", template=data)
+        name, units = data.name, data.attrs.get("units")
+        # Only text is sure to survive saving.
+        name, units = name if type(name) is str else None, units if type(units) is str else None
+        return values, Axes(values.shape, labels, data.dims, "xarray", None, data, name, units)
     elif is_from(data, "scipy.sparse", "sparray", "spmatrix"):
         raise TypeError(
             f"{argument} is a sparse matrix, in which an absent entry may mean zero or missing; "
@@ -109,6 +112,9 @@ def column_numbers(column: Any, argument: str) -> Array:
             return np.asarray(column.to_numpy())
         if column.dtype.is_numeric() or column.dtype == nw.Boolean or column.is_null().all():
             return np.asarray(column.cast(nw.Float64).to_numpy())
+        if (dictionary := arrow_dictionary(column)) is not None:
+            plain = arrow_series(dictionary.dictionary_decode()).alias(column.name)
+            return column_numbers(plain, argument)
         present = column.drop_nulls().to_list()
     else:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":

@@ -158,7 +158,8 @@ class Table(NDArrayOperatorsMixin):
     def to_xarray(self) -> Any:
         """A DataArray of a dense table."""
         values = self._as_dense("table")[0]
-        return self._axes.to_xarray(values if is_lazy(values) else self._loaded())
+        values = values if is_lazy(values) else self._loaded()
+        return self._axes.described(self._axes.to_xarray(values))
 
     def to_polars(self) -> Any:
         """A long Polars DataFrame: one column of labels per axis, and ``value``."""
@@ -168,10 +169,9 @@ class Table(NDArrayOperatorsMixin):
         else:
             kept, codes = slice(None), list(np.indices(self.shape).reshape(len(self.shape), -1))
         pl = checks.optional("polars", "polars")
-        labels = [np.asarray(one) for one in self.labels]
         columns = [
-            pl.Series(self._axes.name(axis), _plain_labels(one))[code]
-            for axis, (one, code) in enumerate(zip(labels, codes))
+            display.polars_column(self._axes.name(axis), one)[code]
+            for axis, (one, code) in enumerate(zip(self.labels, codes))
         ]
         values = pl.Series("value", self._loaded().ravel()[kept], nan_to_null=True)
         return pl.DataFrame([*columns, values])
@@ -193,11 +193,12 @@ class Table(NDArrayOperatorsMixin):
             return getattr(ufunc, method)(*arrays, **options)
         operands = [self._operand(x) for x in inputs]
         results = ufunc(*operands, **options)
-        tables = []
+        tables, axes = [], self._axes
+        axes = replace(axes, quantity=None, units=None) if axes.quantity or axes.units else axes
         for result in results if ufunc.nout > 1 else [results]:
             if result.shape != self.values.shape:
                 raise ValueError(f"the result has shape {result.shape}, unlike the table")
-            tables.append(self._replacing(values=result, inputs=()))
+            tables.append(self._of(self._replacing(values=result, inputs=())._source, axes))
         return tuple(tables) if ufunc.nout > 1 else tables[0]
 
     def _operand(self, other: Any) -> Any:
@@ -265,6 +266,10 @@ class Table(NDArrayOperatorsMixin):
         return self._of(source, self._axes)
 
     def _wrap(self, values: Any) -> Any:
+        """As `_labelled`, for a result in the units of the data."""
+        return self._axes.described(self._labelled(values))
+
+    def _labelled(self, values: Any) -> Any:
         """Label a result that has one entry per cell or observation."""
         return self._axes.wrap_records(values) if self._long else self._axes.wrap(values)
 
@@ -314,14 +319,6 @@ class Table(NDArrayOperatorsMixin):
 
     def _repr_html_(self) -> str:
         return display.as_html(self._rows(), self._title())
-
-
-def _plain_labels(labels: Array) -> Any:
-    """Labels of mixed or compound types become text."""
-    if labels.dtype != object:
-        return labels
-    kinds = set(map(type, labels))
-    return list(map(display.text, labels)) if len(kinds) > 1 or tuple in kinds else labels.tolist()
 
 
 def as_table(table: Any, weights: Any = None, exposure: Any = None) -> Table:

@@ -36,10 +36,10 @@ class Ruler(NamedTuple):
             labelling().label_ticks(axis, places, self.labels[places[0] :])
         elif self.scale.dated:
             dates = import_module("matplotlib.dates")
-            axis.axis_date()
-            locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+            axis.axis_date(self.scale.zone)
+            locator = dates.AutoDateLocator(self.scale.zone, minticks=3, maxticks=8)
             axis.set_major_locator(locator)
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, self.scale.zone))
         elif len(self.levels) > 2 and (self.levels % 1 == 0).all():
             axis.get_major_locator().set_params(integer=True)
 

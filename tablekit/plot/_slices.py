@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core import display
+from tablekit._core import display, times
 from tablekit._core.axes import Axes
 from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
@@ -35,7 +35,10 @@ class Slice(NamedTuple):
 def _spelled(ruler: Ruler, x: float) -> str:
     if ruler.labels is not None and x % 1 == 0 and 0 <= x < len(ruler.labels):
         return text(ruler.labels[int(x)])
-    return display.text(np.datetime64(round(x * 86400), "s") if ruler.scale.dated else x)
+    if not ruler.scale.dated:
+        return display.text(x)
+    instant, zone = np.datetime64(round(x * 86400), "s"), ruler.scale.zone
+    return display.text(instant if zone is None else times.in_zone(instant, zone))
 
 
 def choose_slice(rulers: Sequence[Ruler], names: Sequence[Any], at: Any) -> Slice:

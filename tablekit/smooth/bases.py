@@ -1,5 +1,6 @@
 """The bases that an axis can have."""
 
+import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.refusals import refuse_if
+from tablekit._core.times import Zone
 from tablekit._kernels import banded
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.smooth import pieces
@@ -30,14 +32,31 @@ def _check_k(k: Any, least: int) -> None:
         checks.integer("k", k, least)
 
 
-def _increasing(values: Any, name: str, least: int, most: float = np.inf) -> Array:
-    numbers = as_numbers(values, name)[0]
+def _increasing(spec: Any, name: str, least: int, most: float = np.inf) -> Array:
+    values = getattr(spec, name)
+    numbers, dated, _ = as_numbers(values, name)
+    if dated:
+        # Times without a zone are read again once the axis's zone is known.
+        vars(spec).setdefault("_dates", {})[name] = copy.copy(values)
     if not least <= len(numbers) <= most or not (
         np.isfinite(numbers).all() and (np.diff(numbers) > 0).all()
     ):
         count = f"{least} or more" if most > least else least
         raise ValueError(f"{name} must be {count} finite, increasing values, not {values!r}")
     return numbers.copy()
+
+
+def resized(spec: Any, k: int) -> Any:
+    return replace(spec, k=k, **vars(spec).get("_dates", {}))
+
+
+def in_zone(spec: Any, zone: Zone) -> Any:
+    """The basis, with the times among its knots, bounds or period read in an axis's zone."""
+    dates = vars(spec).get("_dates")
+    if zone is None or not dates:
+        return spec
+    numbers = {name: as_numbers(given, name, zone).values for name, given in dates.items()}
+    return replace(spec, **numbers)
 
 
 def _middle(values: Array) -> float:
@@ -140,7 +159,7 @@ class Cubic:
 
 
 def _set_knots(spec: Any, least: int) -> None:
-    knots = _increasing(spec.knots, "knots", least)
+    knots = _increasing(spec, "knots", least)
     if spec.k not in (None, len(knots)):
         raise ValueError(f"k={spec.k}, but {len(knots)} knots are given; give one of the two")
     vars(spec).update(k=len(knots), knots=knots)
@@ -174,10 +193,10 @@ class Cyclic:
 
     def __post_init__(self) -> None:
         _check_k(self.k, 3)
-        start, end = map(float, _increasing(self.period, "period", 2, 2))
+        start, end = map(float, _increasing(self, "period", 2, 2))
         vars(self)["period"] = start, end
         if self.knots is not None:
-            knots = _increasing(self.knots, "knots", 3)
+            knots = _increasing(self, "knots", 3)
             if knots[0] < start or knots[-1] > end:
                 raise ValueError(f"knots must lie within the period {self.period}")
             vars(self)["knots"] = knots[:-1] if knots[-1] - knots[0] == end - start else knots
@@ -229,7 +248,7 @@ class PSpline:
         checks.integer("order", self.order, 1)
         _check_k(self.k, checks.integer("degree", self.degree, 0) + 1)
         if self.bounds is not None:
-            vars(self)["bounds"] = tuple(map(float, _increasing(self.bounds, "bounds", 2, 2)))
+            vars(self)["bounds"] = tuple(map(float, _increasing(self, "bounds", 2, 2)))
 
     def _sizes(self, distinct: int) -> tuple[int, int]:
         least = max(self.degree, self.order) + 1
@@ -260,7 +279,7 @@ class Whittaker:
 
     def _compile(self, k: int, axis: Placement) -> Compiled:
         band = self.order + 1 if k > self.order else 1
-        return _differenced(self, axis.distinct, self.order, band, levels=axis.distinct)
+        return _differenced(self, axis.distinct, self.order, band, levels=axis.distinct.copy())
 
 
 @dataclass(frozen=True, eq=False)

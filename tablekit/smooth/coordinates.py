@@ -1,22 +1,18 @@
 """Turning users' positions on an axis (numbers, dates, labels) into numbers."""
 
-import datetime
-import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core.axes import as_labels, find_labels, shown
+from tablekit._core import times
+from tablekit._core.axes import OrderedLabels, as_labels, find_labels, shown
 from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array, is_from
-from tablekit._core.frames import as_series, narwhals
-from tablekit._core.long import encode, numbers_of
+from tablekit._core.frames import arrow_dictionary, arrow_series, as_series, narwhals
+from tablekit._core.long import categories_of, encode, numbers_of
 from tablekit._core.stored import decoded
 
-_ISO_DATE = re.compile(
-    r"\s*\d{4}-\d\d(-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?)?\s*"
-)
 _DAY = np.timedelta64(1, "D")
 
 
@@ -31,8 +27,8 @@ def _plain(values: Any) -> Any:
             return np.ma.array(categories[values.codes], mask=values.codes < 0)
         if is_from(values, "pandas", "PeriodIndex"):
             values = values.to_timestamp()
-        if getattr(values, "tz", None) is not None:
-            values = values.tz_convert(None)
+        if times.zone_of_dtype(values) is not None:
+            return times.in_utc(values)
         if values.dtype.kind in "fiub":
             return (
                 numbers_of(values.to_series(), "x")
@@ -47,54 +43,73 @@ def _plain(values: Any) -> Any:
     if isinstance(values, np.ndarray):
         return values
     if (series := as_series(values)) is not None:
+        if (dictionary := arrow_dictionary(series)) is not None:
+            return _plain(arrow_series(dictionary.dictionary_decode()))
         return numbers_of(series, "x") if series.dtype.is_numeric() else series.to_numpy()
     values = decoded(values)
     return values if np.ma.isMaskedArray(values) else as_labels(values)
 
 
-def as_numbers(values: Any, argument: str) -> tuple[Array, bool]:
-    """Numbers or dates, or text that spells them, as floats; and whether they are dates (days)."""
+class Numbers(NamedTuple):
+    values: Array
+    dated: bool = False  # whether they are days since 1970 began in UTC
+    zone: times.Zone = None  # that the dates came with
+
+
+def as_numbers(values: Any, argument: str, zone: times.Zone = None) -> Numbers:
+    """Numbers or dates, or text that spells them. Times without a zone are read in `zone`."""
     array = _plain(values)
     if array.ndim != 1:
         raise ValueError(f"{argument} must be one-dimensional, but has shape {array.shape}")
     kind = array.dtype.kind
     if kind in "fiub":
-        return (as_floats(array) if np.ma.isMaskedArray(array) else array).astype(
-            float, copy=False
-        ), False
+        array = as_floats(array) if np.ma.isMaskedArray(array) else array
+        return Numbers(array.astype(float, copy=False))
     if kind in "Mm":
-        origin = np.zeros((), array.dtype)
-        times = np.ma.filled(array, np.array("NaT", array.dtype))
+        array, own = np.ma.filled(array, np.array("NaT", array.dtype)), times.zone_of_dtype(values)
         if kind == "M" and np.datetime_data(array.dtype)[0] in "YM":
-            times, origin = times.astype("M8[D]"), np.zeros((), "M8[D]")
-        return (times - origin) / _DAY, kind == "M"
+            array = array.astype("M8[D]")
+        if kind == "M" and own is None and zone is not None:
+            array = times.from_clock(array, zone, argument)
+        return Numbers(_days(array), kind == "M", own)
     items = array.tolist()
     with suppress(TypeError, ValueError):
         if "_" not in "".join(items):
-            return np.fromiter(map(float, items), float, len(items)), False
-    parsed = {item: _parse(item, argument) for item in dict.fromkeys(items)}
-    kinds = {dated for number, dated in parsed.values() if number == number}
-    if len(kinds) > 1:
+            return Numbers(np.fromiter(map(float, items), float, len(items)))
+    return _parse_all(items, argument, zone)
+
+
+def _days(array: Array) -> Array:
+    return np.asarray((array - np.zeros((), array.dtype)) / _DAY)
+
+
+def _parse_all(items: list[Any], argument: str, zone: times.Zone) -> Numbers:
+    # The two readings of a clock in its repeated hour compare equal, but for their folds.
+    keys = [(item, getattr(item, "fold", 0)) for item in items]
+    position = {key: i for i, key in enumerate(dict.fromkeys(keys))}
+    distinct, codes = [item for item, _ in position], [position[key] for key in keys]
+    parsed = [_parse(item, argument) for item in distinct]
+    if not any(isinstance(one, tuple) for one in parsed):
+        return Numbers(np.array(parsed, float)[codes])
+    if any(isinstance(one, float) and one == one for one in parsed):
         raise ValueError(f"{argument} mixes dates and numbers; convert it to one of the two")
-    return np.array([parsed[item][0] for item in items], float), True in kinds
+    own = times.zone_of_items(distinct)
+    moments = [one if isinstance(one, tuple) else None for one in parsed]
+    return Numbers(_days(times.joined(moments, zone or own, argument))[codes], True, own)
 
 
-def _parse(item: Any, argument: str) -> tuple[float, bool]:
+def _parse(item: Any, argument: str) -> float | times.Moment:
     if item is None or item != item:
-        return np.nan, False
-    if isinstance(item, str) and (match := _ISO_DATE.fullmatch(item)) and match["zone"]:
-        item = datetime.datetime.fromisoformat(item.strip())
-    if isinstance(item, datetime.datetime) and item.tzinfo:
-        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
+        return np.nan
+    if is_from(item, "cftime", "datetime"):
+        raise NotNumeric(
+            f"{argument} has cftime dates, whose calendar ({item.calendar}) cannot be placed among "
+            "real ones; give coords, or use convert_calendar('standard', use_cftime=False)"
+        )
     try:
-        if isinstance(item, datetime.date | np.datetime64) or (
-            isinstance(item, str) and _ISO_DATE.fullmatch(item)
-        ):
-            moment = np.datetime64(str(item).strip(), "us")
-            return float((moment - np.datetime64(0, "us")) / _DAY), True
         if isinstance(item, str) and "_" in item:
             raise ValueError(item)  # float() would read 1_2 as twelve
-        return float(item), False
+        return times.as_moment(item) or float(item)
     except (TypeError, ValueError):
         raise NotNumeric(
             f"{argument} has {shown(item)}, which is neither a number nor an ISO date; convert it, "
@@ -107,10 +122,13 @@ class NotNumeric(ValueError):
 
 
 def is_ordered(values: Any) -> bool:
-    if is_from(values, "pandas", "Series", "Index", "Categorical"):
-        return bool(getattr(values.dtype, "ordered", False))
-    series = as_series(values)
-    return series is not None and bool(narwhals().is_ordered_categorical(series))
+    series = None if is_from(values, "pandas", "Series", "Index") else as_series(values)
+    if (dictionary := arrow_dictionary(values if series is None else series)) is not None:
+        return bool(dictionary.type.ordered)
+    if series is not None:
+        return bool(series.dtype == narwhals().Enum)
+    dtype = getattr(values, "dtype", None)
+    return isinstance(values, OrderedLabels) or bool(getattr(dtype, "ordered", False))
 
 
 class Scale(NamedTuple):
@@ -120,11 +138,12 @@ class Scale(NamedTuple):
     labels: Any = None  # with `places`, for positions that are given by label
     places: Any = None
     by_label: bool = False  # whether even numbers are labels
+    zone: times.Zone = None  # in which times without one are read
 
     def read(self, values: Any, argument: str) -> Array:
         if not self.by_label:
             try:
-                numbers, dated = as_numbers(values, argument)
+                numbers, dated, _ = as_numbers(values, argument, self.zone)
             except NotNumeric:
                 if self.labels is None:
                     raise
@@ -162,14 +181,14 @@ def scale_of_column(values: Any, factor: bool, argument: str) -> tuple[Array, Sc
     """The coordinates of a column or of a table's labels, and how to read more like them."""
     if not factor:
         try:
-            numbers, dated = as_numbers(values, argument)
-            return numbers, Scale(dated)
+            numbers, dated, zone = as_numbers(values, argument)
+            return numbers, Scale(dated, zone=zone)
         except NotNumeric:
             if not is_ordered(values):
                 raise
     # Categories that do not occur still keep their place in the order.
-    if not factor and hasattr(values.dtype, "categories"):
-        scale = by_label(as_labels(values.dtype.categories), False)
+    if not factor and (categories := categories_of(values)) is not None:
+        scale = by_label(as_labels(categories), False)
     else:
         scale = by_label(encode(values, argument).levels, factor)
     return scale._replace(by_label=True).read(values, argument), scale

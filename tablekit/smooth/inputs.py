@@ -18,7 +18,7 @@ from tablekit._core.refusals import refuse_if
 from tablekit._core.sources import CodedSource, Source
 from tablekit._core.table import Table
 from tablekit._core.threads import ordered_map
-from tablekit.smooth.bases import Basis, Cubic, Cyclic, Factor, PSpline
+from tablekit.smooth.bases import Basis, Cubic, Cyclic, Factor, PSpline, resized
 from tablekit.smooth.coordinates import Scale, as_numbers, by_label, scale_of_column
 from tablekit.smooth.sites import Columns, Sites, points_source
 
@@ -54,7 +54,7 @@ def read_bases(axes: Axes, k: Any, bases: Any, penalty: Any) -> list[Any]:
             raise ValueError(
                 f"k={size} conflicts with {spec!r} on {axes.title(axis)}; give one of the two"
             )
-        specs[axis] = replace(spec, k=size)
+        specs[axis] = resized(spec, size)
     if penalty is not None:
         checks.choice("penalty", penalty, ("integral", "levels", "knots"))
         refuse_if(not any(isinstance(spec, Cubic | Cyclic) for spec in specs), "penalty")
@@ -106,7 +106,7 @@ def locate_table(table: Table, specs: Sequence[Any], coords: Any, workers: int) 
 
 
 def _given_coordinates(axes: Axes, axis: int, given: Any) -> tuple[Array, Scale]:
-    x, dated = as_numbers(given, f"coords for {axes.title(axis)}")
+    x, dated, zone = as_numbers(given, f"coords for {axes.title(axis)}")
     if len(x) != axes.shape[axis]:
         raise ValueError(
             f"coords has {len(x)} entries for {axes.title(axis)}, "
@@ -118,7 +118,8 @@ def _given_coordinates(axes: Axes, axis: int, given: Any) -> tuple[Array, Scale]
     ):
         own = Axes(x.shape, (labels,), (axes.names[axis],))
         x = own.aligned(x, Axes(x.shape, (given.index,), (None,)), "coords")
-    return x, Scale(dated, labels, x)
+    x = x.copy()  # the caller may go on to change the array
+    return x, Scale(dated, labels, x, zone=zone)
 
 
 def _observed_levels(source: Source, axis: int, workers: int) -> Array:
@@ -154,6 +155,7 @@ def read_points(
         coordinates.append(numbers)
         scales.append(scale)
     values, own = read_dense(y, "y", hints=False)
+    quantity, units = own.quantity, own.units
     if len(own.shape) == 2 and own.shape[1] == 1:
         values, own = values[:, 0], Axes(own.shape[:1], own.labels[:1], own.names[:1], own.library)
     lengths = {len(one) for one in coordinates}
@@ -171,7 +173,8 @@ def read_points(
         records = own if own.library == "xarray" else own.labels[0]
     library = "numpy" if records is None else "xarray" if isinstance(records, Axes) else "pandas"
     table = Table._of(
-        points_source(coordinates, values), replace(axes, records=records, library=library)
+        points_source(coordinates, values),
+        replace(axes, records=records, library=library, quantity=quantity, units=units),
     )
     extras = (
         a if a is None else table._matching(a, name)

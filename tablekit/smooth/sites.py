@@ -11,6 +11,7 @@ from tablekit._core.axes import Axes, as_labels
 from tablekit._core.blocks import Block, CellError
 from tablekit._core.checks import Array, is_from
 from tablekit._core.dask_source import DaskSource, dense_source, is_lazy
+from tablekit._core.frames import as_series
 from tablekit._core.long import columns_of, index_of, is_frame
 from tablekit._core.overlap import traces_of
 from tablekit._core.sources import CodedSource, Source
@@ -86,7 +87,7 @@ def split_columns(x: Any, n_axes: int | None = None) -> Columns:
             Axes(x.shape[:1], (x.indexes.get(x.dims[0]),), x.dims[:1], "xarray") if x.ndim else None
         )
         return Columns(plain.columns, names, like=like, inputs=traces_of(x))
-    if is_from(x, "pandas", "Index") or is_from(x, "polars", "Series"):
+    if is_from(x, "pandas", "Index") or as_series(x) is not None:
         return Columns([x], (None,))
     inputs = traces_of(x)
     if not isinstance(x, np.ndarray) and not is_lazy(x):

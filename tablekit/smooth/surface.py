@@ -98,11 +98,19 @@ class Surface(Fit):
     def _filled(self, sites: Sites, write: Writer, out: Any = None) -> Any:
         table = sites.table
         if not table._source.size:
-            return table._wrap(np.empty(0))
+            return table._labelled(np.empty(0))
         if out is not None:
             table = table._guarding(self._inputs)
         with table._naming_cells(), self._evaluating:
-            return table._wrap(table._source.fill(write, self._threads, out))
+            return table._labelled(table._source.fill(write, self._threads, out))
+
+    def _described(self, result: Any, sites: Sites, derivative: Any, link: bool) -> Any:
+        """Name a result, unless a link, a derivative or a rate gives it other units."""
+        if not (self._axes.quantity or self._axes.units):
+            return result
+        rate = ("exposure" in self._form) != (sites.table._source.exposure is not None)
+        other = rate or any(self._orders(derivative)) or (link and not self._family.linear)
+        return result if other else self._axes.described(result)
 
     def _means(
         self, sites: Sites, derivative: Any, link: bool, coef: Array | None = None
@@ -156,7 +164,7 @@ class Surface(Fit):
             Where to write the result, such as a memory map.
         """
         sites = self._own(data, exposure, values=False)
-        return self._filled(sites, self._means(sites, None, False), out)
+        return self._axes.described(self._filled(sites, self._means(sites, None, False), out))
 
     def residuals(
         self, data: Any = None, *, kind: str = "response", exposure: Any = None, out: Any = None
@@ -176,7 +184,8 @@ class Surface(Fit):
             means(block, out)
             out[...] = residuals_of(family, kind, block, out)
 
-        return self._filled(sites, write, out)
+        result = self._filled(sites, write, out)
+        return self._axes.described(result) if kind == "response" else result
 
     def predict(
         self,
@@ -201,7 +210,8 @@ class Surface(Fit):
         exposure, out : array_like, optional
         """
         sites = self._sites(x, exposure)
-        return self._filled(sites, self._means(sites, derivative, link), out)
+        result = self._filled(sites, self._means(sites, derivative, link), out)
+        return self._described(result, sites, derivative, link)
 
     def _errors(self, sites: Sites, derivative: Any, link: bool) -> Writer:
         family, scale = self._family, self.scale
@@ -230,7 +240,8 @@ class Surface(Fit):
     ) -> Any:
         """The Bayesian standard error of `predict`, given `lam`. The arguments are the same."""
         sites = self._sites(x, exposure)
-        return self._filled(sites, self._errors(sites, derivative, link), out)
+        result = self._filled(sites, self._errors(sites, derivative, link), out)
+        return self._described(result, sites, derivative, link)
 
     def interval(
         self,
@@ -258,7 +269,7 @@ class Surface(Fit):
                 if not plain:
                     out[...] = family.mean(out)
 
-            return self._filled(sites, write)
+            return self._described(self._filled(sites, write), sites, derivative, link)
 
         return bound(-1), bound(1)
 

@@ -13,7 +13,7 @@ from tablekit._core.refusals import refuse_if
 from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit.smooth import inputs, solvers
-from tablekit.smooth.bases import Factor, Placement
+from tablekit.smooth.bases import Factor, Placement, in_zone
 from tablekit.smooth.compiled import Compiled
 from tablekit.smooth.equations import UndeterminedLevel
 from tablekit.smooth.fit import SmoothFit
@@ -220,6 +220,7 @@ def _smooth(
 ) -> SmoothFit:
     table, levels = located.sites
     source, threads = table._source, count_workers(workers)
+    specs = [in_zone(spec, scale.zone) for spec, scale in zip(specs, located.scales)]
     placements = [
         Placement(
             table._axes.title(axis), distinct, distinct if levels is None else levels[axis], penalty

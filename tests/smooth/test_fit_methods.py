@@ -154,3 +154,23 @@ def test_whittaker_has_no_values_between_levels(rng):
     assert_allclose(fit.predict([3, 0]), fit.fitted()[[3, 0]])
     with pytest.raises(ValueError, match="levels only"):
         fit.predict([0.5])
+
+
+def test_later_edits_to_coordinates_change_nothing(rng):
+    coords, y = np.arange(20.0), rng.normal(np.sin(np.arange(20) / 6), 0.3)
+    fits = [
+        tk.smooth_table(y, coords=coords),
+        tk.smooth_table(y, coords=pd.Series(coords, copy=False), bases=tk.Whittaker()),
+        tk.smooth_table(tk.Table(y, labels=[coords])),
+        tk.smooth_points(coords, y, bases=tk.Whittaker()),
+        tk.smooth_points(coords, y, bases=tk.Cubic(knots=coords)),
+        tk.thin_plate(coords, y),
+    ]
+
+    def results():
+        own = [fit.fitted() for fit in fits[:3]] + [fits[2].labels[0].copy()]
+        return own + [ask(np.arange(20)) for f in fits for ask in (f.predict, f.standard_error)]
+
+    before = results()
+    coords += 1950
+    assert_allclose(results(), before)

@@ -93,7 +93,7 @@ def test_memory_never_changes_the_solver(monkeypatch, rng):
     options = {"bases": tk.PSpline(125), "lam": 1.0}
     assert tk.smooth_points(x, y, **options).solver == "banded"
     monkeypatch.setattr(checks, "memory_limit", lambda: 1e8)
-    with pytest.raises(ValueError, match="GB of memory.*solver='iterative'"):
+    with pytest.raises(ValueError, match=r"GB of memory.*solver='iterative'"):
         tk.smooth_points(x, y, **options)
 
 
