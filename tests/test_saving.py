@@ -1,9 +1,16 @@
 import datetime
+import decimal
 import json
+import os
 import pickle
+import sys
+from contextlib import nullcontext
 
+import cftime
+import dateutil.tz
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import saved
 from numpy.testing import assert_allclose
@@ -61,6 +68,70 @@ def test_labels_come_back_whole(tmp_path, index):
     fit = tk.additive(pd.DataFrame(np.eye(3), index))
     fit.save(tmp_path / "fit.npz")
     pd.testing.assert_frame_equal(tk.load(tmp_path / "fit.npz").fitted(), fit.fitted())
+
+
+DAYS = pd.date_range("2020-03-28", periods=3, tz="UTC")
+TENTHS = [decimal.Decimal(i) / 10 for i in (1, 2, 3)]
+AWKWARD = {
+    "named_offset": DAYS.tz_convert(datetime.timezone(datetime.timedelta(hours=-7), "PDT")),
+    "offset": DAYS.tz_convert(datetime.timezone(datetime.timedelta(hours=5.5))),
+    "dateutil": DAYS.tz_convert("dateutil/Europe/London"),
+    "arrow_decimal": pd.Index(TENTHS, pd.ArrowDtype(pa.decimal128(5, 1))),
+    "arrow_dictionary": pd.Index(
+        list("abc"), pd.ArrowDtype(pa.dictionary(pa.int32(), pa.string()))
+    ),
+}
+MORE = {
+    "dateutil offset": DAYS.tz_convert(dateutil.tz.tzoffset("X", 3600)),
+    "dateutil UTC": DAYS.tz_convert(dateutil.tz.UTC),
+    "misleading name": DAYS.tz_convert(datetime.timezone(datetime.timedelta(hours=9), "CET")),
+    "objects": DAYS.tz_convert("Europe/London").astype(object),
+    "categories": pd.CategoricalIndex(AWKWARD["named_offset"]),
+    "intervals": pd.IntervalIndex.from_arrays(AWKWARD["offset"], AWKWARD["offset"]),
+    "arrow times": DAYS.astype(pd.ArrowDtype(pa.timestamp("us", "Asia/Tokyo"))),
+    "arrow durations": (DAYS - DAYS[0]).astype(pd.ArrowDtype(pa.duration("us"))),
+    "arrow bytes": pd.Index([b"a", b"b", b"c"], pd.ArrowDtype(pa.binary(1))),
+}
+
+
+@pytest.mark.parametrize("index", (AWKWARD | MORE).values(), ids=AWKWARD | MORE)
+def test_whatever_is_saved_opens(tmp_path, index):
+    tk.additive(pd.DataFrame(np.eye(3), index)).save(tmp_path / "fit.npz")
+    assert list(map(str, tk.load(tmp_path / "fit.npz").row.index)) == list(map(str, index))
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_labels_as_the_first_release_wrote_them(name):
+    # That release kept the name of this offset, but not its size.
+    lost = name == "named_offset"
+    with pytest.warns(UserWarning, match="'PDT'.*UTC") if lost else nullcontext():
+        fit = tk.load(saved.FOLDER / "labels1" / f"{name}.npz")
+    assert list(map(str, fit.row.index)) == list(map(str, DAYS if lost else AWKWARD[name]))
+    assert_allclose(fit.row, [-3, 0, 3])
+
+
+def test_a_smooth_from_the_first_release_learns_its_zone():
+    fit = tk.load(saved.FOLDER / "labels1" / "hours_in_tokyo.npz")
+    assert_allclose(fit.predict(["2024-07-01 05:00"]), 5)
+
+
+def test_labels_that_cannot_come_back_are_refused(tmp_path):
+    for labels, message in (
+        ([cftime.datetime(2000, 2, day, calendar="360_day") for day in (29, 30)], "convert_cal"),
+        (np.array([(1, "a"), (2, "b")], [("p", int), ("q", object)]), "cannot be saved"),
+    ):
+        with pytest.raises(TypeError, match=message):
+            tk.additive(tk.Table(np.eye(2), labels=[labels, None])).save(tmp_path / "fit.npz")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_again_keeps_the_permissions(tmp_path, mode):
+    path, fit = tmp_path / "fit.npz", tk.additive(np.eye(2))
+    fit.save(path)
+    os.chmod(path, mode)
+    fit.save(path)
+    assert path.stat().st_mode & 0o777 == mode
 
 
 def test_bad_files(tmp_path):

@@ -108,7 +108,7 @@ def values_of(data: Any) -> Any:
 
 
 def decoded(data: Any) -> Any:
-    """A file's array with its fill values missing and its packing undone; anything else as it is."""
+    """A file's array with its fill values missing and its packing undone; others as they are."""
     if is_from(data, "netCDF4", "Variable"):
         return data[...]  # at once, since two threads must never be in that library together
     in_zarr = is_from(data, "zarr", "Array")

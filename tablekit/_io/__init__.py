@@ -7,11 +7,14 @@ other entries. The tree follows the fits' fields, so renaming one needs a new ve
 
 import json
 import os
+import shutil
+import stat
 import uuid
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -19,6 +22,22 @@ from tablekit._core.fit import Fit
 from tablekit._io.tree import Reader, Writer
 
 VERSION = 1
+
+
+def _created_like(path: Path, model: Path) -> BinaryIO:
+    """A new file that is never open to more people than the one that it will replace."""
+    if not model.exists():
+        return path.open("xb")
+    file = open(path, "xb", opener=partial(os.open, mode=0o600))  # noqa: SIM115
+    status = model.stat()
+    mode = stat.S_IMODE(status.st_mode)
+    if status.st_gid != path.stat().st_gid:
+        try:
+            shutil.chown(path, group=status.st_gid)
+        except PermissionError:
+            mode &= ~stat.S_IRWXG  # those rights were another group's
+    path.chmod(mode)
+    return file
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
@@ -29,7 +48,7 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: the folder {target.parent} does not exist")
     try:
-        with draft.open("xb") as file:
+        with _created_like(draft, target) as file:
             np.savez(file, tablekit=np.frombuffer(header, np.uint8), **writer.arrays)
             file.flush()
             os.fsync(file.fileno())

@@ -10,8 +10,10 @@ import numpy as np
 
 from tablekit._core import families
 from tablekit._core.axes import Axes
-from tablekit._core.checks import is_from, optional
+from tablekit._core.checks import Array, is_from, optional
 from tablekit._core.fit import Fit
+from tablekit._core.times import Zone, zone_of_labels
+from tablekit._io import zones
 from tablekit.smooth import bases
 from tablekit.smooth.compiled import Compiled
 from tablekit.smooth.coordinates import Scale
@@ -22,6 +24,7 @@ from tablekit.smooth.pieces import Pieces
 from tablekit.smooth.radial_basis import RadialBasis
 from tablekit.smooth.rows import Rows
 from tablekit.smooth.support import Support
+from tablekit.smooth.surface import Surface
 from tablekit.smooth.thin_plate_fit import ThinPlateFit
 from tablekit.tables.fit import TableFit
 from tablekit.tables.grouped_fit import GroupedFit
@@ -37,12 +40,14 @@ _RECORDS: dict[str, Any] = {
         *(families.Bisquare, *families.FAMILIES.values()),
     )
 }
+_ADDED = {Axes: ("quantity", "units")}  # fields that files of 0.1.0 lack
 _SPELLED: dict[str, Any] = {
-    "datetime": datetime.datetime.fromisoformat,
-    "date": datetime.date.fromisoformat,
-    "time": datetime.time.fromisoformat,
-    "Decimal": decimal.Decimal,
+    "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.fromisoformat),
+    "Decimal": (decimal.Decimal, decimal.Decimal),
 }
+_MICROSECOND = datetime.timedelta(microseconds=1)
 
 
 class Writer:
@@ -58,7 +63,7 @@ class Writer:
             return ["record", name, {key: self.node(part) for key, part in _fields(value).items()}]
         if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
             return ["objects", *map(self.node, value.tolist())]
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             key = f"array{len(self.arrays)}"
             self.arrays[key] = value
             return ["array", key]
@@ -69,13 +74,20 @@ class Writer:
             return [kind, *map(self.node, (tuple(value.names), *parts))]
         if is_from(value, "pandas", "Timestamp"):
             return self.node(value.to_pydatetime())
-        if name in _SPELLED:
+        if isinstance(value, datetime.tzinfo):
+            return ["zone", *zones.spelled(value)]
+        if type(value) is datetime.datetime and value.tzinfo is not None:
+            return ["zoned", value.isoformat(), self.node(value.tzinfo)]
+        if type(value) is _SPELLED.get(name, (None,))[0]:
             return [name, str(value)]
+        if isinstance(value, datetime.timedelta):
+            return ["timedelta", value // _MICROSECOND]
         if isinstance(value, bytes):
             return ["bytes", value.hex()]
-        raise TypeError(
-            f"the label {value!r} cannot be saved; use text, numbers or dates as labels"
-        )
+        cure = "use text, numbers or dates as labels"
+        if is_from(value, "cftime", "datetime"):
+            cure = "make cftime dates real ones with convert_calendar('standard', use_cftime=False)"
+        raise TypeError(f"the label {value!r} cannot be saved; {cure}")
 
 
 def _fields(record: Any) -> Mapping[str, Any]:
@@ -98,14 +110,8 @@ def _index_parts(index: Any) -> tuple[Any, ...]:
     if is_from(index, "pandas", "PeriodIndex"):
         return "PeriodIndex", index.asi8, index.freqstr
     if is_from(index, "pandas", "DatetimeIndex"):
-        # A zone without a name that opens again is saved as the same instants in UTC.
-        named = (
-            isinstance(index.tz, datetime.timezone)
-            or hasattr(index.tz, "key")
-            or hasattr(index.tz, "zone")
-        )
-        zone = index.tz and (str(index.tz) if named else "UTC")
-        return "DatetimeIndex", (index.tz_convert(None) if zone else index).to_numpy(), zone
+        utc = index if index.tz is None else index.tz_convert(None)
+        return "DatetimeIndex", utc.to_numpy(), index.tz
     if isinstance(index.dtype, np.dtype):
         return "Index", index.to_numpy(), None
     return "Index", index.to_numpy(object, na_value=None), str(index.dtype)
@@ -119,10 +125,24 @@ def _index(kind: str, names: tuple[Any, ...], *parts: Any) -> Any:
         "CategoricalIndex": lambda *parts: pd.CategoricalIndex(pd.Categorical.from_codes(*parts)),
         "IntervalIndex": pd.IntervalIndex.from_arrays,
         "PeriodIndex": lambda ordinals, freq: pd.PeriodIndex.from_ordinals(ordinals, freq=freq),
-        "DatetimeIndex": lambda utc, zone: pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone),
-        "Index": lambda labels, dtype: pd.Index(labels, dtype or labels.dtype, tupleize_cols=False),
+        "DatetimeIndex": _datetime_index,
+        "Index": _plain_index,
     }
     return makers[kind](*parts).set_names(names)
+
+
+def _datetime_index(utc: Array, zone: str | Zone) -> Any:
+    zone = zones.from_text(zone) if isinstance(zone, str) else zone
+    return optional("pandas", "pandas").DatetimeIndex(utc, tz="UTC").tz_convert(zone)
+
+
+def _plain_index(labels: Array, dtype: str | None) -> Any:
+    pd = optional("pandas", "pandas")
+    try:
+        return pd.Index(labels, dtype or labels.dtype, tupleize_cols=False)
+    except (TypeError, ValueError, NotImplementedError, ImportError):
+        # pandas cannot read the names of most Arrow types, nor of any without pyarrow.
+        return pd.Index(labels.tolist(), tupleize_cols=False)
 
 
 class Reader:
@@ -140,7 +160,16 @@ class Reader:
         if tag == "array":
             return self.arrays[parts[0]][()]
         if tag in _SPELLED:
-            return _SPELLED[tag](parts[0])
+            try:
+                return _SPELLED[tag][1](parts[0])
+            except ValueError:
+                return parts[0]  # 0.1.0 took cftime's dates for Python's, 30 February included
+        if tag == "timedelta":
+            return parts[0] * _MICROSECOND
+        if tag == "zone":
+            return zones.opened(*parts)
+        if tag == "zoned":
+            return datetime.datetime.fromisoformat(parts[0]).astimezone(self.value(parts[1]))
         if tag == "bytes":
             return bytes.fromhex(parts[0])
         values = tuple(map(self.value, parts))
@@ -154,5 +183,16 @@ def _record(kind: Any, fields: dict[str, Any]) -> Any:
         return kind(**fields)
     # Like pickle, this skips the checks of users' arguments.
     record = object.__new__(kind)
-    vars(record).update({field.name: fields[field.name] for field in dataclasses.fields(kind)})
+    for field in dataclasses.fields(kind):
+        absent = field.name not in fields and field.name in _ADDED.get(kind, ())
+        vars(record)[field.name] = field.default if absent else fields[field.name]
+    if isinstance(record, Surface):
+        vars(record)["_scales"] = tuple(map(_with_zone, record._scales, record._axes.labels))
     return record
+
+
+def _with_zone(scale: Scale, labels: Any) -> Scale:
+    """0.1.0 kept a smooth's zone only in the labels of its table."""
+    if scale.dated and scale.zone is None and scale.labels is None and labels is not None:
+        return scale._replace(zone=zone_of_labels(labels))
+    return scale
