@@ -6,17 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tablekit._core import checks
 from tablekit._core.axes import Axes, shown
 from tablekit._core.checks import Array, is_from
 from tablekit._core.frames import arrow_dictionary, arrow_series, as_frame, as_series, narwhals
+from tablekit._core.hints import warn_of_wide
 from tablekit._core.stored import decoded, is_store, values_of
 
-_LABEL_NAME = re.compile(
-    r"(?i)unnamed: \d+|(.*[ _.])?(id|index|year|month|day|week|age|code|key|label|row|no|time)s?"
-)
 _PLAIN = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_TOTAL = re.compile(r"(?i)\s*(grand |row |column )?(totals?|sum|all)\s*")
 
 
 def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Axes]:
@@ -47,7 +43,7 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
         values = np.array(columns, ndmin=2).T
         axes = Axes(values.shape, (None, np.array(frame.columns)), (None, None))
         if hints and values.size:
-            _warn_of_non_data(values, axes, argument)
+            warn_of_wide(values, axes, argument)
         return values, axes
     elif (series := as_series(data)) is not None:
         values = column_numbers(series, argument)
@@ -157,7 +153,7 @@ def _read_pandas(frame: Any, argument: str, hints: bool) -> tuple[Array, Axes]:
     names = tuple(index.name for index in labels)
     axes = Axes(values.shape, labels, names if names[0] != names[1] else (None, None), "pandas")
     if hints and values.size:
-        _warn_of_non_data(values, axes, argument)
+        warn_of_wide(values, axes, argument)
     return values, axes
 
 
@@ -178,32 +174,3 @@ def without_padding(frame: Any) -> Any:
         if frame.index.dtype.kind == "f" and (frame.index.to_numpy() % 1 == 0).all():
             frame = frame.set_axis(frame.index.astype("int64"))
     return frame
-
-
-def _warn_of_non_data(values: Array, axes: Axes, argument: str) -> None:
-    index, name = axes.labels[0], axes.labels[1][0]
-    if index is None or (is_from(index, "pandas", "RangeIndex") and index.name is None):
-        first = values[:, 0] if _LABEL_NAME.fullmatch(str(name)) else values[:0, 0]
-        first = first[~np.isnan(first)].astype(float)
-        steps = np.diff(first)
-        if len(steps) and (first % 1 == 0).all() and ((steps > 0).all() or (steps < 0).all()):
-            checks.warn(
-                f"column {shown(name)} of {argument} looks like row labels, but is fitted as data; "
-                "if it holds labels, use read_csv(index_col=0) or set_index"
-            )
-    last = axes.labels[1][-1]
-    if isinstance(last, str) and last.startswith("Unnamed:"):
-        checks.warn(
-            f"column {last!r} of {argument} has data but no header; if a title or a second header "
-            "row is being fitted as data, use read_csv(header=...) or skiprows="
-        )
-    for kind, labels in zip(("row", "column"), axes.labels):
-        if labels is not None and labels.dtype.kind in "OU":
-            # Totals stand at the edges; a scan of a million labels would cost more than the fit.
-            edges = labels.tolist() if len(labels) <= 64 else [labels[i] for i in (0, -3, -2, -1)]
-            for label in edges:
-                if isinstance(label, str) and _TOTAL.fullmatch(label):
-                    checks.warn(
-                        f"{kind} {shown(label)} of {argument} looks like a total, but is fitted as "
-                        "data; drop it if it is one"
-                    )

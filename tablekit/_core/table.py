@@ -13,6 +13,7 @@ from tablekit._core.axes import Axes, naming_cells, same_labels
 from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array
 from tablekit._core.dask_source import dense_source, is_lazy
+from tablekit._core.hints import warn_of_long
 from tablekit._core.long import is_frame, read_long, read_sparse, read_stacked
 from tablekit._core.overlap import traces_of
 from tablekit._core.reading import read_dense
@@ -55,7 +56,9 @@ class Table(NDArrayOperatorsMixin):
         if isinstance(values, Table):
             self._source, axes = values._source, values._axes
         elif checks.is_from(values, "pandas", "Series") and values.index.nlevels > 1:
-            self._source, axes = read_stacked(values)
+            source, axes = read_stacked(values)
+            warn_of_long(source, axes, "table")
+            self._source = source
         else:
             array, axes = read_dense(values, "table")
             if not axes.shape or 0 in axes.shape:
@@ -98,7 +101,9 @@ class Table(NDArrayOperatorsMixin):
         >>> tk.Table.from_long(data, axes=["plot", "year"], value="yield").shape
         (2, 2)
         """
-        return cls._of(*read_long(data, axes, value, weight, exposure))
+        source, found = read_long(data, axes, value, weight, exposure)
+        warn_of_long(source, found, "data")
+        return cls._of(source, found)
 
     @classmethod
     def from_sparse(cls, matrix: Any) -> "Table":
