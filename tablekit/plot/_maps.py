@@ -1,5 +1,6 @@
 """Maps: a grid of cells in colour."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from tablekit.plot._canvas import colour_bar
 from tablekit.plot._rulers import Ruler
 
 MOST_CELLS = 500  # along one side
+_FEWEST_CELLS = 100
 
 
 class Map(NamedTuple):
@@ -25,11 +27,24 @@ def edges_around(centres: Array) -> Array:
     return np.r_[2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]]
 
 
-def side(table: Table) -> int:
-    """Cells along a side: fewer for sparse data, which would otherwise be invisible specks."""
+def room(ax: Any) -> tuple[int, int]:
+    """Cells that a map can hold, down and across: more than usual if it has the pixels."""
+    across = 0.8 * ax.bbox.width  # the colour bar takes the rest
+    return max(MOST_CELLS, int(ax.bbox.height)), max(MOST_CELLS, int(across))
+
+
+def most_cells(table: Table, counts: Sequence[int], ax: Any) -> list[int]:
+    """How many cells each side of a map gets, for so many levels."""
+    limits = room(ax)
     if not table._long:
-        return MOST_CELLS
-    return int(np.clip(np.sqrt(table._source.size), 100, MOST_CELLS))
+        return list(limits)
+    # Where levels must be merged anyway, sparse data get cells that are more than specks.
+    size = table._source.size
+    filled = (size / min(other, np.sqrt(size)) for other in counts[::-1])
+    return [
+        limit if count <= limit else int(np.clip(enough, _FEWEST_CELLS, limit))
+        for count, limit, enough in zip(counts, limits, filled)
+    ]
 
 
 def binned(levels: Array, most: int) -> tuple[Array, Array]:

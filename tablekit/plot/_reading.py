@@ -37,18 +37,39 @@ def _blocks(table: Table, function: Callable[[Block], Any]) -> Any:
         yield from table._source.map(function, count_workers(None))
 
 
+def _placed(
+    block: Block, slots: Sequence[Array], shape: tuple[int, ...], write: Writer | None
+) -> tuple[Array, Array, Array]:
+    """For what is present in a block: its cell on a small grid, its value and its weight."""
+    values = _values(block, write)
+    places = np.broadcast_arrays(*(slot[code] for slot, code in zip(slots, block.codes)))
+    kept = np.logical_and.reduce([np.isfinite(values), *(place >= 0 for place in places)])
+    cells = np.asarray(np.ravel_multi_index([place[kept] for place in places], shape))
+    return (
+        cells,
+        values[kept],
+        np.ones(len(cells)) if block.weights is None else block.weights[kept],
+    )
+
+
+def cell_extremes(table: Table, slots: Sequence[Array], write: Writer) -> Array:
+    """As `cell_means`, but the value that is furthest from zero."""
+    shape = tuple(int(slot.max()) + 1 for slot in slots)
+    low, high = np.full((2, math.prod(shape)), np.nan)
+    for cells, values, _ in _blocks(table, lambda block: _placed(block, slots, shape, write)):
+        np.fmin.at(low, cells, values)
+        np.fmax.at(high, cells, values)
+    return np.where(-low > high, low, high).reshape(shape)
+
+
 def cell_means(table: Table, slots: Sequence[Array], write: Writer | None = None) -> Array:
     """Weighted means on a small grid. `slots` sends each axis's levels there, or to -1 for none."""
     shape = tuple(int(slot.max()) + 1 for slot in slots)
 
     def add_up(block: Block) -> tuple[Array, Array, Array]:
-        values = _values(block, write)
-        places = np.broadcast_arrays(*(slot[code] for slot, code in zip(slots, block.codes)))
-        kept = np.logical_and.reduce([np.isfinite(values), *(place >= 0 for place in places)])
-        cells = np.ravel_multi_index([place[kept] for place in places], shape)
-        weights = np.ones(len(cells)) if block.weights is None else block.weights[kept]
+        cells, values, weights = _placed(block, slots, shape, write)
         cells, which = np.unique(cells, return_inverse=True)
-        return cells, np.bincount(which, weights * values[kept]), np.bincount(which, weights)
+        return cells, np.bincount(which, weights * values), np.bincount(which, weights)
 
     sums, totals = np.zeros((2, math.prod(shape)))
     for cells, own_sums, own_totals in _blocks(table, add_up):

@@ -1,5 +1,6 @@
 """Pictures of what a fit leaves unexplained."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from tablekit._core.checks import Array
 from tablekit._core.families import residuals_of
 from tablekit._core.table import Table
 from tablekit.plot import _canvas as canvas
-from tablekit.plot._maps import Map, binned, draw_map, side
-from tablekit.plot._reading import cell_means, data_of, sample
-from tablekit.plot._rulers import in_order, of_smooth
+from tablekit.plot._maps import Map, binned, draw_map, most_cells
+from tablekit.plot._reading import cell_extremes, cell_means, data_of, sample
+from tablekit.plot._rulers import Ruler, in_order, of_smooth
 from tablekit.smooth.sites import Sites
 from tablekit.smooth.surface import _KINDS, Surface, Writer
 from tablekit.tables.fit import TableFit
+
+_MARKED = 20  # of the largest residuals, in a map whose cells are too small to see
 
 
 def residuals(
@@ -23,9 +26,10 @@ def residuals(
 ) -> Any:
     """Draw a fit's residuals: red above the fit, blue below, and grey where there are no data.
 
-    A two-way table gives a heat map, in which replicates are averaged, as are neighbouring cells
-    if there are too many to see. Points in a plane give coloured dots. With one axis the residuals
-    are drawn along it, and with three or more against the fitted values; at most 20,000 are shown.
+    A two-way table gives a heat map, in which replicates are averaged. If there are too many
+    cells to draw, neighbours show the most extreme of their residuals. Points in a plane give
+    coloured dots. With one axis the residuals are drawn along it, and with three or more against
+    the fitted values; at most 20,000 are shown.
 
     Parameters
     ----------
@@ -62,12 +66,8 @@ def residuals(
     ]
 
     if count == 2 and gridded:
-        slots, (y, x) = zip(*(binned(ruler.levels, side(table)) for ruler in rulers))
-        cells = Map(y, x, cell_means(table, slots, residual))
-        name = name if cells.values.shape == table.shape else f"mean {name}"
         ax = canvas.axes_for(ax)
-        ax.set_facecolor("0.8")  # the middle of the scale is nearly white
-        draw_map(ax, cells, rulers[0], rulers[1], name, **_diverging(cells.values))
+        _heat_map(ax, table, rulers, residual, name)
         return ax
 
     codes, (values, means), _ = sample(table, [residual, fitted])
@@ -84,6 +84,23 @@ def residuals(
     if count <= 2:
         rulers[0].mark(ax.xaxis)
     return ax
+
+
+def _heat_map(ax: Any, table: Table, rulers: Sequence[Ruler], residual: Writer, name: str) -> None:
+    most = most_cells(table, table.shape, ax)
+    slots, (y, x) = zip(*(binned(ruler.levels, n) for ruler, n in zip(rulers, most)))
+    merged = any(len(np.unique(ruler.levels)) > n for ruler, n in zip(rulers, most))
+    values = (cell_extremes if merged else cell_means)(table, slots, residual)
+    name, colours = f"most extreme {name}" if merged else name, _diverging(values)
+    ax.set_facecolor("0.8")  # the middle of the scale is nearly white
+    draw_map(ax, Map(y, x, values), rulers[0], rulers[1], name, **colours)
+    if (2 * np.array(values.shape) > ax.bbox.size[::-1]).any():
+        # A cell of about a pixel may be dropped in drawing, so the largest also get a mark.
+        sizes = np.nan_to_num(np.abs(values)).ravel()
+        largest = np.argsort(sizes)[-min(_MARKED, np.count_nonzero(sizes) or 1) :]
+        i, j = np.unravel_index(largest, values.shape)
+        centres = rulers[1].drawn((x[j] + x[j + 1]) / 2), rulers[0].drawn((y[i] + y[i + 1]) / 2)
+        ax.scatter(*centres, 6, values[i, j], marker="s", linewidths=0, **colours)
 
 
 def _writers(fit: TableFit | Surface, table: Table, kind: str) -> tuple[Writer, Writer]:

@@ -9,7 +9,7 @@ from tablekit._core.fit import Fit
 from tablekit._core.table import Table, as_table
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._curves import curves_of, draw_curves
-from tablekit.plot._maps import MOST_CELLS, Map, binned, draw_map, edges_around, side
+from tablekit.plot._maps import MOST_CELLS, Map, binned, draw_map, edges_around, most_cells
 from tablekit.plot._reading import cell_means, data_of
 from tablekit.plot._rulers import of_smooth, of_table
 from tablekit.plot._slices import Evaluation, Slice, choose_slice, observations, positions
@@ -118,7 +118,9 @@ def _draw_table(ax: Any, table: Table, cut: Slice) -> Any:
         ruler.mark(ax.xaxis)
         ax.set_ylabel("value")
         return ax
-    bins = {axis: binned(cut.rulers[axis].levels, side(table)) for axis in cut.free}
+    ax = canvas.axes_for(ax)
+    most = most_cells(table, [table.shape[axis] for axis in cut.free], ax)
+    bins = {axis: binned(cut.rulers[axis].levels, n) for axis, n in zip(cut.free, most)}
     slots = [
         bins[axis][0] if axis in bins else np.where(ruler.levels == cut.held[axis], 0, -1)
         for axis, ruler in enumerate(cut.rulers)
@@ -126,6 +128,5 @@ def _draw_table(ax: Any, table: Table, cut: Slice) -> Any:
     y, x = cut.free
     cells = Map(bins[y][1], bins[x][1], cell_means(table, slots).squeeze(tuple(cut.held)))
     whole = cells.values.shape == (table.shape[y], table.shape[x])
-    ax = canvas.axes_for(ax)
     draw_map(ax, cells, cut.rulers[y], cut.rulers[x], "value" if whole else "mean value")
     return ax

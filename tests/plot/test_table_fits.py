@@ -1,6 +1,8 @@
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -35,6 +37,32 @@ def test_a_huge_sparse_table_is_never_made_dense():
     fit = tk.additive(table)
     assert max(tk.plot.residuals(fit).collections[0].get_array().shape) <= 500
     assert len(tk.plot.diagnostic(fit).collections[0].get_offsets()) == 20_000
+
+
+def test_a_long_table_keeps_its_levels_where_there_is_room():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(142, 12)))
+    drawn = tk.plot.residuals(tk.additive(frame.stack())).collections[0].get_array()
+    assert_allclose(drawn, tk.additive(frame).residuals())
+
+
+def test_a_large_figure_has_more_room():
+    fit = tk.additive(np.random.default_rng(0).normal(size=(700, 5)))
+    ax = tk.plot.residuals(fit, ax=plt.subplots(figsize=(4, 12))[1])
+    assert ax.collections[0].get_array().shape == (700, 5)
+
+
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize("outlier", [-30, 30])
+def test_merged_cells_keep_the_extreme(long, outlier):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 12)))
+    frame.iloc[1234, 5] = outlier
+    fit = tk.additive(frame.stack() if long else frame)
+    mesh, marks = tk.plot.residuals(fit).collections
+    residuals = np.asarray(fit.residuals())
+    assert_allclose(
+        [mesh.get_array().min(), mesh.get_array().max()], [residuals.min(), residuals.max()]
+    )
+    assert_allclose(marks.get_offsets()[-1], [5, 1234], atol=3)
 
 
 def test_three_axes_are_drawn_against_fitted_values():
