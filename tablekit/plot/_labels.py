@@ -150,8 +150,10 @@ def label_ticks(axis: Any, places: Array, labels: Any, *, uneven: bool = False) 
 
     def show(most: int) -> Array:
         kept = _thinned(places, most, uneven)
-        names = [text(labels[i]) for i in kept]
-        axis.set_ticks(places[kept], names, size="small", rotation=0, **PLAIN)
+        # Axes that share this one take its texts but not their style, so dollars are escaped.
+        names = [text(labels[i]).replace("$", r"\$") for i in kept]
+        style = PLAIN | {"parse_math": True}  # which alone undoes the escapes
+        axis.set_ticks(places[kept], names, size="small", rotation=0, **style)
         return _sizes([tick.label1 for tick in axis.get_major_ticks()]) + _GAP * point
 
     sizes = show(60)

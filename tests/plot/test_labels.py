@@ -1,11 +1,12 @@
+import io
 import subprocess
 import sys
 from itertools import combinations
+from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from matplotlib.text import Text
 
 import tablekit as tk
 
@@ -17,6 +18,14 @@ CROWD = tk.Table(
     np.random.default_rng(0).normal(size=(30, 90)),
     labels=[[f"line {i}" for i in range(30)], [f"column number {j}" for j in range(90)]],
 )
+
+
+def plain_texts(figure):
+    """What is drawn as it stands; mathematics is set in pieces."""
+    file = io.StringIO()
+    with plt.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(file, format="svg")
+    return {text.text for text in ElementTree.fromstring(file.getvalue()).findall(".//{*}text")}
 
 
 def curves(ax):
@@ -38,10 +47,17 @@ def curves(ax):
 def test_labels_stay_text(draw):
     figure, ax = plt.subplots()
     assert draw(ax) is ax
-    figure.draw_without_rendering()
-    texts = [text for text in figure.findobj(Text) if text.get_visible()]
-    assert set(AWKWARD) <= {text.get_text() for text in texts}
-    assert not any(text.get_parse_math() for text in texts if "$" in text.get_text())
+    assert set(AWKWARD) <= plain_texts(figure)
+
+
+@pytest.mark.parametrize("draw", [tk.plot.profile, tk.plot.surface])
+def test_labels_stay_text_on_a_shared_axis(draw):
+    labels = ["$1_$2", r"\$3", "$4$", "5"]
+    figure, axes = plt.subplots(1, 2, sharex=True, sharey=True, figsize=(12, 4))
+    draw(tk.Table(VALUES, labels=[labels, labels]), ax=axes[1])
+    axes[1].twinx()
+    figure.add_subplot(3, 3, 1, sharex=axes[1])
+    assert set(labels) <= plain_texts(figure)
 
 
 @pytest.mark.parametrize(
