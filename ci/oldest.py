@@ -1,4 +1,4 @@
-"""Print pip constraints that pin each lower bound in pyproject.toml to the release that it names."""
+"""Print pip constraints that pin each lower bound in pyproject.toml to exactly that release."""
 
 import re
 import tomllib

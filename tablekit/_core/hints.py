@@ -17,9 +17,15 @@ _KEY = re.compile(r"(?i)unnamed: \d+|index|(.*[ _.])?(year|code|key|label|row)")
 _ORDINAL = re.compile(
     r"(?i)unnamed: \d+|(.*[ _.])?(id|index|year|month|day|week|age|code|key|label|row|no|time)s?"
 )
-_WORDS = r"(?:(?P<total>totals?)|(?P<sum>sum|all)|means?|averages?|avg\.?)"
-_SUMMARY = re.compile(rf"(?i)\s*(?:grand |row |column |overall )?{_WORDS}\s*")
+_WORDS = {"total": "total totals", "sum": "sum all", "mean": "mean means average averages avg avg."}
+_SUMMARIES = {
+    prefix + word: kind
+    for kind, words in _WORDS.items()
+    for word in words.split()
+    for prefix in ("", "grand ", "row ", "column ", "overall ")
+}
 _FEW = 64  # levels, among which a Total is no chance word; and cells that show what a level is
+_MANY = 10_000  # labels that are read in about a millisecond
 
 
 def warn_of_wide(values: Array, axes: Axes, argument: str) -> None:
@@ -34,31 +40,29 @@ def warn_of_wide(values: Array, axes: Axes, argument: str) -> None:
             f"column {last!r} of {argument} has data but no header; if a title or a second header "
             "row is being fitted as data, use read_csv(header=...) or skiprows="
         )
-    for kind, labels, lines in zip(("row", "column"), axes.labels, (values, values.T)):
+    for side, labels, lines in zip(("row", "column"), axes.labels, (values, values.T)):
         if labels is None or labels.dtype.kind not in "OU":
             continue
         # Summaries stand at the edges; a scan of a million labels would cost more than the fit.
         places = range(len(labels)) if len(labels) <= _FEW else (0, -3, -2, -1)
         edges = labels.tolist() if len(labels) <= _FEW else [labels[i] for i in places]
-        matches = _summary_words(edges)
-        for i, match in matches.items():
-            if not (match["total"] or match["sum"]):
+        found = _summary_words(edges)
+        for i, kind in found.items():
+            if kind == "mean":
                 part = lines[:, :_FEW].astype(float)
-                if not _summarises(
-                    part[places[i]], np.delete(part, [places[j] for j in matches], 0)
-                ):
+                if not _summarises(part[places[i]], np.delete(part, [places[j] for j in found], 0)):
                     continue
-            _warn_of_summary(f"{kind} {shown(edges[i])}", match, argument)
+            _warn_of_summary(f"{side} {shown(edges[i])}", kind, argument)
 
 
-def _summary_words(labels: list[Hashable]) -> dict[int, re.Match[str]]:
-    """By position. Of compound labels the first part counts, where pandas puts its margins."""
+def _summary_words(labels: list[Hashable]) -> dict[int, str]:
+    """Their kinds, by position. pandas names a margin in the first part of a compound label."""
     if type(labels[0]) is tuple:
         labels = [label[0] if type(label) is tuple and label else label for label in labels]
     return {
-        i: match
+        i: kind
         for i, label in enumerate(labels)
-        if isinstance(label, str) and (match := _SUMMARY.fullmatch(label))
+        if isinstance(label, str) and (kind := _SUMMARIES.get(label.strip().lower()))
     }
 
 
@@ -80,17 +84,21 @@ def warn_of_long(source: CodedSource, axes: Axes, argument: str) -> None:
     for axis, labels in enumerate(axes.labels):
         if labels.dtype.kind not in "OU" or len(labels) < 2:
             continue
-        items = labels.tolist()
-        matches = _summary_words(items)
-        for level, match in matches.items():
+        if len(labels) <= max(_MANY, source.size // _FEW):
+            levels, items = np.arange(len(labels)), labels.tolist()
+        else:
+            # Reading every label would slow the fit, and summaries are mostly added at an end.
+            levels = np.union1d(source.codes[axis][:_FEW], source.codes[axis][-_FEW:])
+            items = labels[levels].tolist()
+        found = _summary_words(items)
+        for i, kind in found.items():
             # "All" and "Average" are also doses, diagnoses and grades, so the values must agree.
-            named = match["total"] and len(items) <= _FEW
-            if named or _summarises(*_beside(source, axis, level, list(matches))):
-                where = f"level {shown(items[level])} on {axes.title(axis)}"
-                _warn_of_summary(where, match, argument)
+            named = kind == "total" and len(labels) <= _FEW
+            if named or _summarises(*_beside(source, axis, levels[i], levels[list(found)])):
+                _warn_of_summary(f"level {shown(items[i])} on {axes.title(axis)}", kind, argument)
 
 
-def _beside(source: CodedSource, axis: int, level: int, skipped: list[int]) -> tuple[Array, Array]:
+def _beside(source: CodedSource, axis: int, level: int, skipped: Array) -> tuple[Array, Array]:
     """A level's means in some of its cells, and those of the other levels in the same places."""
     values, codes = as_floats(source.values[:]), source.codes
     present = (
@@ -131,8 +139,8 @@ def _size(values: Array) -> float:
     return float(np.sqrt(np.mean(values * values)))
 
 
-def _warn_of_summary(where: str, match: re.Match[str], argument: str) -> None:
-    what = "a total" if match["total"] or match["sum"] else "an average"
+def _warn_of_summary(where: str, kind: str, argument: str) -> None:
+    what = "an average" if kind == "mean" else "a total"
     checks.warn(
         f"{where} of {argument} looks like {what}, but is fitted as data; drop it if it is one"
     )

@@ -55,11 +55,11 @@ def _placed(
 def cell_extremes(table: Table, slots: Sequence[Array], write: Writer) -> Array:
     """As `cell_means`, but the value that is furthest from zero."""
     shape = tuple(int(slot.max()) + 1 for slot in slots)
-    low, high = np.full((2, math.prod(shape)), np.nan)
+    low, high = (np.full(math.prod(shape), np.nan) for _ in range(2))
     for cells, values, _ in _blocks(table, lambda block: _placed(block, slots, shape, write)):
         np.fmin.at(low, cells, values)
         np.fmax.at(high, cells, values)
-    return np.where(-low > high, low, high).reshape(shape)
+    return np.reshape(np.where(low + high < 0, low, high), shape)
 
 
 def cell_means(table: Table, slots: Sequence[Array], write: Writer | None = None) -> Array:

@@ -66,7 +66,10 @@ def as_numbers(values: Any, argument: str, zone: times.Zone = None) -> Numbers:
         array = as_floats(array) if np.ma.isMaskedArray(array) else array
         return Numbers(array.astype(float, copy=False))
     if kind in "Mm":
-        array, own = np.ma.filled(array, np.array("NaT", array.dtype)), times.zone_of_dtype(values)
+        array, own = (
+            np.ma.filled(array, array.dtype.type("NaT", np.datetime_data(array.dtype))),
+            times.zone_of_dtype(values),
+        )
         if kind == "M" and np.datetime_data(array.dtype)[0] in "YM":
             array = array.astype("M8[D]")
         if kind == "M" and own is None and zone is not None:

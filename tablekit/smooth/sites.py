@@ -107,8 +107,7 @@ def split_columns(x: Any, n_axes: int | None = None) -> Columns:
         )
     if x.shape[1] > 32:
         raise ValueError(f"x has shape {x.shape}, but needs one row per point; transpose it")
-    columns = [x[:, axis] for axis in range(x.shape[1])]
-    return Columns(columns, (None,) * len(columns), inputs=inputs)
+    return Columns([x[:, axis] for axis in range(x.shape[1])], (None,) * x.shape[1], inputs=inputs)
 
 
 def points_source(

@@ -57,6 +57,12 @@ def test_a_summary_is_noticed(rng, read, label, n):
     assert repr(label) in message and "fitted as data; drop it" in message
 
 
+def test_a_total_after_very_many_levels(rng):
+    frame = table(rng, 11_000)
+    frame.loc["Total"] = frame.sum()
+    assert len(messages(FORMS["stacked"], frame)) == 1
+
+
 @every_form
 def test_margins_on_both_axes_and_with_holes(rng, read):
     frame = table(rng)
