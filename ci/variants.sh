@@ -19,7 +19,8 @@ install=(python -m pip install --quiet --no-build-isolation --no-deps "-Cbuild-d
 case $variant in
 oldest)
     python ci/oldest.py >"$environment/constraints.txt"
-    python -m pip install --quiet --group test --constraint "$environment/constraints.txt"
+    # Dask and xarray of that age cannot use Zarr 3.
+    python -m pip install --quiet --group test --constraint "$environment/constraints.txt" "zarr<3"
     "${install[@]}" .
     pytest -q "$@"
     ;;

@@ -36,11 +36,11 @@ def table(n=900, m=700, holes=0.1):
 
 
 @contextmanager
-def two_workers():
+def two_workers(default=False):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        Client(cluster, set_as_default=default) as client,
     ):
         yield client
 
@@ -58,7 +58,7 @@ def test_stores(tmp_path, name, holes, store):
     x = table(holes=holes)
     if store == "zarr":
         held, out = (
-            zarr.create_array(tmp_path / f"{c}", shape=x.shape, chunks=(c, 300), dtype="f4")
+            zarr.open(f"{tmp_path}/{c}", mode="w", shape=x.shape, chunks=(c, 300), dtype="f4")
             for c in (250, 400)
         )
     else:
@@ -106,7 +106,8 @@ def test_a_worker_dies_mid_fit(name):
         if step == 2:
             os.kill(min(client.run(os.getpid).values()), 9)
 
-    with two_workers() as client, dask.config.set(scheduler=client):
+    # A restarted worker is sent Dask's settings, which must therefore hold no client.
+    with two_workers(default=True) as client:
         fit = FITS[name](da.from_array(x, (150, 100)), progress=kill)
     assert_allclose(fit.row, FITS[name](x).row, atol=1e-6)
 

@@ -38,8 +38,8 @@ def limits(request, monkeypatch):
         return lambda: {
             one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"
         }
-    library = LimitByThread()
-    monkeypatch.setattr(blas, "_libraries", lambda: ([], [library]))
+    library, (shared, by_thread) = LimitByThread(), blas._libraries()
+    monkeypatch.setattr(blas, "_libraries", lambda: (shared, [*by_thread, library]))
     return lambda: {library.num_threads}
 
 
@@ -103,7 +103,7 @@ def test_a_child_forked_during_a_fit(limits, forker):
         tk.bilinear(X, progress=lambda step: seen.append(limits()))
         assert seen[0] == {1} and limits() == before
 
-    child = multiprocessing.get_context("fork").Process(target=check)
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
     if forker == "the fit":
         tk.bilinear(X, progress=lambda step: step == 1 and child.start())
     else:

@@ -11,7 +11,7 @@ def strict_figures():
     import matplotlib.pyplot as plt
 
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.filterwarnings("error", append=True)  # after the exceptions in pyproject.toml
         yield
         for number in plt.get_fignums():
             plt.figure(number).draw_without_rendering()  # many faults show only when drawn
