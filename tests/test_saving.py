@@ -57,6 +57,9 @@ def test_the_data_stay_behind(tmp_path, rng):
         pd.CategoricalIndex(["lo", "hi", "mid"], ["lo", "mid", "hi"], True, name="size"),
         pd.period_range("2020-01", periods=3, freq="M"),
         pd.interval_range(0, 3),
+        pd.to_datetime(["2020-01-01", "2020-06-01", "2021-01-01"]).tz_localize(
+            "dateutil/Asia/Baku"
+        ),
         pd.to_timedelta([1, 2, 5], "h"),
         pd.to_datetime(["2020-01-01", "2020-06-01", "2021-01-01"]).tz_localize("Europe/Paris"),
         pd.to_datetime(
