@@ -19,8 +19,9 @@ install=(python -m pip install --quiet --no-build-isolation --no-deps "-Cbuild-d
 case $variant in
 oldest)
     python ci/oldest.py >"$environment/constraints.txt"
-    # Dask and xarray of that age cannot use Zarr 3.
-    python -m pip install --quiet --group test --constraint "$environment/constraints.txt" "zarr<3"
+    # Dask and xarray of that age cannot use Zarr 3, nor pandas the zones of a later dateutil.
+    python -m pip install --quiet --group test --constraint "$environment/constraints.txt" \
+        "zarr<3" "python-dateutil<3"
     "${install[@]}" .
     pytest -q "$@"
     ;;
