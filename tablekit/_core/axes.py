@@ -45,8 +45,12 @@ def shown(label: Any) -> str:
 def find_labels(known: Any, wanted: Any) -> Array:
     """The position of each wanted label among distinct known ones, or -1."""
     if (zone := times.zone_of_labels(known)) is not None:
-        known, wanted = (times.instants(one, zone, "the list of labels") for one in (known, wanted))
-    elif is_from(known, "pandas", "Index"):
+        wanted = times.instants(wanted, zone, "the list of labels")
+        if is_from(known, "pandas", "DatetimeIndex"):
+            wanted = type(known)(wanted, tz="UTC").tz_convert(zone)
+        else:
+            known = times.instants(known, zone, "the list of labels")
+    if is_from(known, "pandas", "Index"):
         return np.asarray(known.get_indexer(wanted))
     wanted = np.asarray(wanted)
     if known.dtype.kind == "M" and wanted.dtype.kind in "OU":

@@ -123,7 +123,7 @@ def _encode_series(column: Any) -> Coded:
     if not levels:
         return Coded(np.zeros(len(text), np.int32), np.array([]), null)
     codes = text.fill_null(levels[0]).replace_strict(
-        levels, range(len(levels)), return_dtype=nw.Int32
+        levels, list(range(len(levels))), return_dtype=nw.Int32
     )
     return Coded(
         codes.to_numpy(), np.array(levels).view(OrderedLabels if ordered else np.ndarray), null

@@ -58,7 +58,8 @@ def zone_of_dtype(values: Any) -> Zone:
 
 def zone_of_items(items: Iterable[Any]) -> Zone:
     """The zone of those times that have one; UTC if they differ, as with changing offsets."""
-    zones = {repr(zone): zone for zone in map(_zone_of_item, items) if zone is not None}
+    # By name, since pytz has an object for each of a zone's offsets.
+    zones = {name_of(zone) or repr(zone): zone for zone in map(_zone_of_item, items) if zone}
     return datetime.UTC if len(zones) > 1 else next(iter(zones.values()), None)
 
 

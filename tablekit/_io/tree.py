@@ -5,6 +5,7 @@ import datetime
 import decimal
 from collections.abc import Mapping
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -133,7 +134,9 @@ def _index(kind: str, names: tuple[Any, ...], *parts: Any) -> Any:
 
 def _datetime_index(utc: Array, zone: str | Zone) -> Any:
     zone = zones.from_text(zone) if isinstance(zone, str) else zone
-    return optional("pandas", "pandas").DatetimeIndex(utc, tz="UTC").tz_convert(zone)
+    # Given a name, each release of pandas picks the library that it uses itself.
+    name = zone.key if isinstance(zone, ZoneInfo) else zone
+    return optional("pandas", "pandas").DatetimeIndex(utc, tz="UTC").tz_convert(name)
 
 
 def _plain_index(labels: Array, dtype: str | None) -> Any:

@@ -56,7 +56,9 @@ class _Ticks(_Arranger):
 
     def arrange(self, renderer: Any, point: float) -> list[Any]:
         ax, frame = self.ax, self.ax.bbox
-        if not (ax.axison and ax.xaxis.get_tick_params().get("labelbottom", True)):
+        style = ax.xaxis.get_tick_params()
+        # Older releases of Matplotlib report this under the name that it has on the y axis.
+        if not (ax.axison and style.get("labelbottom", style.get("labelleft", True))):
             return []
         places = ax.get_xticks()
         ticks = ax.xaxis.get_major_ticks(len(places))
