@@ -76,6 +76,7 @@ class Alternation:
 
     ridge = 0.0
     ridge_rule: RidgeRule | None = None  # which the ridge follows as the fit proceeds
+    leeway = 0.0  # the share by which the ridge may differ from its rule
     rescaling = False  # likewise, whether a robust scale follows the residuals
     complete = False  # whether every cell has data
     diverged = False
@@ -111,6 +112,7 @@ class Alternation:
 
     def run(self, point: Array, tol: float, max_iter: int) -> Run:
         own = copy.copy(self)
+        own.leeway = 100 * tol
         own.retune(point, 0)
         return Run(own, *reweight(own, point, tol, max_iter, self.tick))
 
@@ -193,14 +195,11 @@ class Alternation:
         return float(np.vdot(step, pulls))
 
     def propose(self, point: Array, working: Sums) -> Proposal:
-        point = point.copy()
-        gain = self.half_step(point, self.first, working)
-        sums = self.side_sums(point, 1 - self.first)
-        gain += self.half_step(point, 1 - self.first, sums)
+        point, rests = point.copy(), self._ridge_rests(point, working.deviance)
+        gain = self.half_step(point, self.first, working) + self.half_step(point, 1 - self.first)
         point = self.balanced(point)
-        self.last_deviance = sums.deviance
         self.diverged = not self.ridge and self._runs_away(point)
-        return Proposal(point, gain, hopeless=self.diverged)
+        return Proposal(point, gain, rests, hopeless=self.diverged)
 
     def _runs_away(self, point: Array) -> bool:
         """Least squares with holes can gain for ever by sending the holes to infinity."""
@@ -216,18 +215,21 @@ class Alternation:
         return robust_sigma(source, fit, self.n_fitted, workers)
 
     def retune(self, point: Array, n_iter: int) -> bool:
-        before = self.family, self.ridge
-        if self.rescaling and isinstance(self.family, Bisquare) and n_iter <= _SCALE_UPDATES:
+        family = self.family
+        if self.rescaling and isinstance(family, Bisquare) and n_iter <= _SCALE_UPDATES:
             sigma = self.robust_scale(point)
-            if not n_iter or abs(sigma - self.family.sigma) > 0.01 * sigma:
+            if not n_iter or abs(sigma - family.sigma) > 0.01 * sigma:
                 self.family = Bisquare(sigma)
-        if self.ridge_rule:
-            deviance = self.last_deviance if n_iter else self.deviance(point)
-            ridge = self.ridge_rule(self, point, deviance)
-            # It is tuned less and less finely, so that it cannot keep the fit from settling.
-            if abs(ridge - self.ridge) > 1e-4 * 1.2 ** min(n_iter, 99) * self.ridge:
-                self.ridge = ridge
-        return (self.family, self.ridge) != before
+        return self.family is not family
+
+    def _ridge_rests(self, point: Array, deviance: float) -> bool:
+        """Follow the rule, less and less finely, so that it cannot keep the fit from settling."""
+        if self.ridge_rule is None:
+            return True
+        ridge, self.leeway = self.ridge_rule(self, point, deviance), min(1.2 * self.leeway, 1e6)
+        rests = abs(ridge - self.ridge) <= self.leeway * self.ridge
+        self.ridge = self.ridge if rests else ridge
+        return rests
 
     def sizes(self, point: Array) -> Array:
         """The singular values of a balanced point, in descending order."""

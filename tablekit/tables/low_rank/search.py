@@ -10,6 +10,7 @@ from tablekit.tables.low_rank.ridge import Strength, pilot_ridge
 from tablekit.tables.terms import Terms
 
 _TOL, _STEPS = 1e-3, 100  # enough to tell minima apart
+_ROUGH = 0.03  # and to tell how strong the components are
 _ROUNDS = 4  # of random starts, at most
 _SAME = 0.01  # objectives within this share are taken for one minimum
 _MIXED = 0.25  # the rank times the second singular value of the weights
@@ -36,13 +37,13 @@ def is_well_mixed(baseline: Baseline, rank: int) -> bool:
 class Race:
     """Runs of one problem from several starts, each to a loose tolerance."""
 
-    def __init__(self, problem: Alternation, max_iter: int) -> None:
+    def __init__(self, problem: Alternation, tol: float, max_iter: int) -> None:
         self.problem = problem.variant(ridge_rule=problem.ridge_rule, rescaling=True)
-        self.max_iter = min(max_iter, _STEPS)
+        self.tol, self.max_iter = tol, min(max_iter, _STEPS)
         self.runs: list[Run] = []
 
     def enter(self, point: Array) -> Array:
-        self.runs.append(self.problem.run(point, _TOL, self.max_iter))
+        self.runs.append(self.problem.run(point, self.tol, self.max_iter))
         return point
 
     @property
@@ -61,7 +62,8 @@ class Race:
     def is_decided(self) -> bool:
         """Whether two starts have found the lowest minimum so far."""
         first, second, *_ = np.sort(self.objectives())
-        return bool(second <= first * (1 + _SAME) + self.problem.rounding)
+        exact = self.problem.rounding + self.tol**2 * self.problem.unexplained
+        return bool(second <= first * (1 + _SAME) + exact)
 
 
 class Search:
@@ -70,11 +72,12 @@ class Search:
     def __init__(self, problem: Alternation, max_iter: int) -> None:
         self.max_iter = max_iter
         self.spectral, self.largest = starts.spectral(problem)
+        self.mixed = not problem.rank or is_well_mixed(problem.baseline, problem.rank)
         self.others: list[Array] | None = None
 
     def best(self, problem: Alternation, *given: Array) -> Run:
         """The best run from the other starts, and from those `given` or else the spectral one."""
-        race = Race(problem, self.max_iter)
+        race = Race(problem, _ROUGH if self.mixed else _TOL, self.max_iter)
         for point in [*(given or [self.spectral]), *(self.others or ())]:
             race.enter(point)
         if not problem.rank or not self.largest:
@@ -84,7 +87,7 @@ class Search:
         )
         if self.others is None:
             self.others = [race.enter(self._least_squares(problem))] if doubtful else []
-            if not is_well_mixed(problem.baseline, problem.rank):
+            if not self.mixed:
                 self.others += self._explore(race)
         for appeal in (rejections.annealed, rejections.resampled) if doubtful else ():
             race.enter(appeal(race.leader(), race.sigma))

@@ -145,7 +145,7 @@ def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:
     if problem.complete:
         first = problem.run(search.spectral, 1e-3, min(search.max_iter, _TRIAL_STEPS))
         if Strength.of(problem, first.point).needs_no_ridge:
-            return search.best(problem, first.point)
+            return first if search.mixed else search.best(problem, first.point)
     pilot, strong = search.pilot(problem)
     if strong.rank == problem.rank:
         return pilot._replace(problem=pilot.problem.variant(ridge_rule=suitable_ridge))

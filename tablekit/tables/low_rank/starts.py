@@ -1,5 +1,6 @@
 """Places to start a bilinear fit from. Each kind finds minima that the others miss."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,14 @@ def _joined(terms: Terms, factors: list[Array]) -> Terms:
     return terms._replace(factors=factors)
 
 
+def _wake(factors: Sequence[Array]) -> None:
+    """Give random scores to levels that have none, as in a block that a start did not reach."""
+    for factor in factors:
+        peak = np.abs(factor).max(axis=1, keepdims=True)
+        faint = np.abs(factor) < 1e-9 * peak
+        factor += faint * 0.3 * peak * np.random.default_rng(0).normal(size=factor.shape)
+
+
 def extended(problem: Alternation, baseline: Baseline) -> tuple[Array, float]:
     """Add the singular vectors of the residuals, up to the rank.
 
@@ -33,11 +42,7 @@ def extended(problem: Alternation, baseline: Baseline) -> tuple[Array, float]:
         return problem.balanced(problem.point(terms)), 0.0
     factors = leading_components(data, terms, count, 0.02, 12, problem.tick)[0]
     largest = float(np.linalg.norm(factors[0][0]) * np.linalg.norm(factors[1][0]))
-    # Blocks that share no level each need a start of their own.
-    for factor in factors:
-        peak = np.abs(factor).max(axis=1, keepdims=True)
-        faint = np.abs(factor) < 1e-9 * peak
-        factor += faint * 0.3 * peak * np.random.default_rng(0).normal(size=factor.shape)
+    _wake(factors)
     # Weight times residual overstates levels that have much weight.
     left, right = (
         factor / np.where(total > 0, total, np.inf) for factor, total in zip(factors, design.totals)
@@ -136,4 +141,5 @@ def grown(problem: Alternation, largest: float, rng: np.random.Generator) -> Arr
                 part.half_step(point, (long + turn) % 2)
         else:
             _descend(within(), point, largest / 10, long)
+    _wake(problem.terms(point).factors)
     return problem.balanced(point)
