@@ -1,7 +1,7 @@
 """Fit many random small problems, awkward ones included, against the naive versions.
 
-``python ci/random_problems.py [count]`` fails on a wrong answer or an unexpected error, and reports
-how often each function refused its input or did not converge.
+``python ci/random_problems.py [count]`` fails on a wrong answer or an unexpected error, and when a
+function too often refuses its input or does not converge. Names of checks may follow the count.
 """
 
 import sys
@@ -12,11 +12,14 @@ from pathlib import Path
 import numpy as np
 from numpy.testing import assert_allclose
 from scipy.interpolate import RBFInterpolator
+from scipy.stats import binom
 
 import tablekit as tk
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "")]
 import naive
+
+from benchmarks.accuracy import nesting
 
 
 def table(rng, ndim=2, least=1, holes=(0, 0, 0.1, 0.4, 0.7)):
@@ -73,6 +76,13 @@ def bilinear(rng):
     if not np.isnan(x).any():
         near(fit.d, naive.bilinear(x, rank, main)[1])
     return fit
+
+
+def nested_bilinear(rng):
+    fit, excess = nesting.excess(rng)
+    assert excess < 1e-5, f"{fit} is above a nested model by {excess:.2g} of its objective"
+    # Without a ridge many of these have no minimum, and say so.
+    return fit if fit.ridge else None
 
 
 def robust_bilinear(rng):
@@ -166,7 +176,8 @@ def thin_plate(rng):
 
 CHECKS = [
     *(median_polish, median_polish_groups, additive, bilinear, robust_bilinear, poisson_bilinear),
-    *(select_rank, nonadditivity, smooth_table, smooth_points, smooth_other_losses, thin_plate),
+    *(nested_bilinear, select_rank, nonadditivity),
+    *(smooth_table, smooth_points, smooth_other_losses, thin_plate),
 ]
 REFUSALS = (
     "no observations",
@@ -176,6 +187,17 @@ REFUSALS = (
     "straight-line part",
     "a line or",
 )
+# The shares that are refused, since some tables are too small or empty, and that do not converge.
+USUAL = {
+    median_polish: (0.02, 0.012),
+    median_polish_groups: (0.01, 0.03),
+    additive: (0.015, 0),
+    nested_bilinear: (0.002, 0.01),
+    smooth_table: (0.035, 0),
+    smooth_points: (0.008, 0.003),
+    smooth_other_losses: (0, 0.006),
+}
+RARE = 0.002
 
 
 def outcome(check, seed):
@@ -198,4 +220,9 @@ if __name__ == "__main__":
             outcomes = Counter(outcome(check, seed) for seed in range(count))
             print(check.__name__, dict(outcomes), flush=True)
             failed |= "FAILED" in outcomes
+            for kind, usual in zip(("refused", "not converged"), USUAL.get(check, (0, 0))):
+                # Chance gives more than this once in a thousand runs.
+                if outcomes[kind] > binom.isf(1e-3, count, max(usual, RARE)):
+                    print(f"{check.__name__}: too many are {kind}; {usual:.1%} is usual")
+                    failed = True
     sys.exit(failed)

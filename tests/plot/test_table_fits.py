@@ -127,3 +127,8 @@ def test_bad_input():
     for components in 0, 3, (1, 1), (1, 2, 2):
         with pytest.raises(ValueError, match="components"):
             tk.plot.biplot(tk.bilinear(TEMPS, 2), components=components)
+
+
+def test_the_biplot_says_that_a_component_was_shrunk_away():
+    ax = tk.plot.biplot(tk.bilinear(TEMPS, 2, ridge=20))
+    assert "shrunk" not in ax.get_xlabel() and "shrunk to zero" in ax.get_ylabel()

@@ -227,3 +227,65 @@ def test_each_disconnected_block_gets_its_interaction(rng):
 
 def test_degrees_of_freedom_are_never_negative():
     assert tk.bilinear([[1, 2, 3], [2, 3, 1], [3, 1, np.nan]], 2).anova().df.min() == 0
+
+
+@pytest.mark.parametrize("ridge", ["auto", 0])
+def test_joint_regression_on_a_rolling_trial(rng, ridge):
+    """Slopes are near one, and each variety is grown in three of twenty years."""
+    for _ in range(5):
+        x = rng.normal(8 + np.outer(rng.normal(1, 0.15, 160), rng.normal(0, 2, 80)), 0.3)
+        x[abs(np.arange(160)[:, None] // 8 - np.arange(80) // 4) > 1] = np.nan
+        fits = tk.bilinear(x, main="rows", ridge=ridge), tk.additive(x)
+        ours, additive = (np.nansum(fit.residuals() ** 2) for fit in fits)
+        assert ours < additive and (fits[0].u > 0).all()
+
+
+def test_sparse_counts_get_a_ridge_and_strong_ones_none(rng):
+    for _ in range(5):
+        product = np.outer(rng.normal(0, 0.7, 20), rng.normal(0, 0.7, 10))
+        few, many = (
+            tk.bilinear(rng.poisson(np.exp(m + product)), family="poisson") for m in (0, 6)
+        )
+        assert few.converged and few.ridge > 0 and few.d[0] < 2 * np.linalg.norm(product)
+        assert many.ridge == 0
+
+
+@pytest.mark.parametrize("main", MAINS)
+def test_unit_weights_leave_the_anova_as_it_is(main):
+    x = tk.datasets.city_temperatures().values
+    fits = tk.bilinear(x, 2, main=main), tk.bilinear(x, 2, main=main, weights=np.ones(x.shape))
+    assert_allclose(*(fit.anova().ss for fit in fits), rtol=1e-7)
+
+
+@pytest.mark.parametrize("holes", [0, 0.2])
+def test_the_anova_of_a_penalised_fit_is_sequential(rng, holes):
+    x = np.where(rng.random((20, 15)) < holes, np.nan, rng.normal(planted(rng, 20, 15)))
+    anova = tk.bilinear(x, 2, ridge=2).anova()
+    left = [np.nansum(tk.bilinear(x, rank, ridge=2).residuals() ** 2) for rank in range(3)]
+    assert_allclose(anova.ss[2:], [*-np.diff(left), left[-1]], rtol=1e-6)
+    assert anova.ss.sum() == pytest.approx(np.nansum((x - np.nanmean(x)) ** 2))
+    assert np.isnan(anova.pvalue).all()
+
+
+def test_no_p_values_without_convergence(rng):
+    x = np.where(rng.random((20, 15)) < 0.3, np.nan, rng.normal(planted(rng, 20, 15)))
+    with pytest.warns(tk.ConvergenceWarning):
+        fit = tk.bilinear(x, ridge=0, max_iter=1)
+    assert fit.n_iter == 1 and np.isnan(fit.anova().pvalue).all()
+
+
+def test_the_sign_of_a_gge_fit_ignores_the_order_of_the_columns(rng):
+    x = rng.normal(planted(rng, 12, 7))
+    forward, backward = (tk.bilinear(one, 2, main="columns") for one in (x, x[:, ::-1]))
+    assert_allclose(forward.u, backward.u, atol=1e-9)
+
+
+@pytest.mark.parametrize("holes", [0, 0.2])
+def test_a_component_that_is_shrunk_away_is_zero_and_said_to_be(rng, holes):
+    x = np.where(rng.random((30, 20)) < holes, np.nan, rng.normal(5 * planted(rng, 30, 20, 1)))
+    fit = tk.bilinear(x, 3, ridge=15)
+    assert fit.d[0] > 0 and fit.d[1:].tolist() == [0, 0]
+    assert_allclose(fit.fitted(), tk.bilinear(x, 1, ridge=15).fitted(), atol=1e-4)
+    assert_allclose(fit.u.T @ fit.u, np.eye(3), atol=1e-10)
+    assert "shrunk components 2 to 3 to zero" in fit.summary() and "u2" not in fit.summary()
+    assert fit.anova().ss[3:5].tolist() == fit.anova().df[3:5].tolist() == [0, 0]

@@ -45,3 +45,23 @@ def test_gollob_agrees_with_the_anova(rng):
     assert_allclose(
         tk.select_rank(x, method="gollob").pvalue[1], tk.bilinear(x, 2).anova().pvalue[3]
     )
+
+
+@pytest.mark.parametrize("holes", [0, 0.05])
+def test_strong_components_of_one_size_do_not_mask_each_other(rng, holes):
+    x = rng.normal(50 * np.kron(np.eye(5), np.ones((4, 2))))
+    assert tk.select_rank(np.where(rng.random(x.shape) < holes, np.nan, x)).rank == 4
+
+
+def test_masking_in_a_table_too_large_to_list(rng):
+    x = rng.normal(50 * np.kron(np.eye(14), np.ones((300, 1))) @ np.eye(14, 15))
+    x[:, :14] -= x[:, :14].mean(axis=0)
+    assert tk.select_rank(x, main="none").rank == 13
+
+
+@pytest.mark.parametrize(("holes", "count"), [(0, 200), (0.1, 40)])
+def test_noise_seldom_gets_a_component(rng, holes, count):
+    tables = np.where(rng.random((count, 7, 6)) < holes, np.nan, rng.normal(size=(count, 7, 6)))
+    # Three standard errors above 6%.
+    allowed = 0.06 + 3 * (0.06 / count) ** 0.5
+    assert np.mean([tk.select_rank(x).rank > 0 for x in tables]) < allowed
