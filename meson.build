@@ -11,8 +11,10 @@ py = import('python').find_installation(pure: false)
 subdir('src')
 
 caches = ['__pycache__']
-foreach folder : ['_core', '_io', '_kernels', 'datasets', 'linalg', 'plot', 'smooth',
-                  'smooth/solvers', 'tables', 'tables/low_rank']
+foreach folder : ['_core', '_core/labels', '_core/losses', '_core/reading', '_core/sources',
+                  '_kernels', 'datasets', 'engine', 'engine/solvers', 'linalg', 'models',
+                  'models/results', 'plot', 'saving', 'tables', 'tables/low_rank', 'tables/polish',
+                  'terms']
   caches += folder / '__pycache__'
 endforeach
 install_subdir('tablekit', install_dir: py.get_install_dir(), exclude_directories: caches)

@@ -10,22 +10,22 @@ from tablekit._core.table import Table
 from tablekit.tables.additive import additive
 from tablekit.tables.bilinear import bilinear
 from tablekit.tables.fit import TableFit
-from tablekit.tables.grouped_fit import GroupedFit
-from tablekit.tables.groups import median_polish_groups
 from tablekit.tables.nonadditivity import Nonadditivity, nonadditivity
-from tablekit.tables.polish import median_polish
+from tablekit.tables.polish.grouped_fit import GroupedFit
+from tablekit.tables.polish.groups import median_polish_groups
+from tablekit.tables.polish.median_polish import median_polish
 from tablekit.tables.rank import RankSelection, select_rank
 
 if TYPE_CHECKING:
     from tablekit import plot
-    from tablekit._io import load
-    from tablekit.smooth.bases import Cubic, Cyclic, Factor, PSpline, Whittaker
-    from tablekit.smooth.decomposition import Decomposition
-    from tablekit.smooth.fit import SmoothFit
-    from tablekit.smooth.sites import grid
-    from tablekit.smooth.tensor import smooth_points, smooth_table
-    from tablekit.smooth.thin_plate import thin_plate
-    from tablekit.smooth.thin_plate_fit import ThinPlateFit
+    from tablekit.models.positions import grid
+    from tablekit.models.results.decomposition import Decomposition
+    from tablekit.models.results.smooth import SmoothFit
+    from tablekit.models.results.thin_plate import ThinPlateFit
+    from tablekit.models.smoothers import smooth_points, smooth_table
+    from tablekit.models.thin_plate import thin_plate
+    from tablekit.saving import load
+    from tablekit.terms.bases import Cubic, Cyclic, Factor, PSpline, Whittaker
 
 __all__ = [
     "BasisSizeWarning",
@@ -64,14 +64,14 @@ __all__ = [
 
 # The smoothers are half of the time that importing would take, so they load on first use.
 _LAZY = {
-    "_io": ("load",),
-    "smooth.bases": ("Cubic", "Cyclic", "Factor", "PSpline", "Whittaker"),
-    "smooth.decomposition": ("Decomposition",),
-    "smooth.fit": ("SmoothFit",),
-    "smooth.sites": ("grid",),
-    "smooth.tensor": ("smooth_points", "smooth_table"),
-    "smooth.thin_plate": ("thin_plate",),
-    "smooth.thin_plate_fit": ("ThinPlateFit",),
+    "saving": ("load",),
+    "terms.bases": ("Cubic", "Cyclic", "Factor", "PSpline", "Whittaker"),
+    "models.results.decomposition": ("Decomposition",),
+    "models.results.smooth": ("SmoothFit",),
+    "models.positions": ("grid",),
+    "models.smoothers": ("smooth_points", "smooth_table"),
+    "models.thin_plate": ("thin_plate",),
+    "models.results.thin_plate": ("ThinPlateFit",),
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from tablekit._core.checks import Array, optional
-from tablekit.smooth.tensor import smooth_points
+from tablekit.models.smoothers import smooth_points
 
 optional("sklearn", "sklearn")
 

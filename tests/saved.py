@@ -63,7 +63,7 @@ def answers(fit, data):
 
 
 if __name__ == "__main__":
-    from tablekit._io import VERSION
+    from tablekit.saving import VERSION
 
     sys.path.insert(0, str(FOLDER.parent))
     folder, fits = FOLDER / f"format{VERSION}", examples()

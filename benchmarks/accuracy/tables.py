@@ -10,7 +10,7 @@ import tablekit as tk
 from benchmarks.accuracy import problems
 from benchmarks.accuracy.problems import counts, measurements, population, spoiled, trial
 from benchmarks.accuracy.scoring import Outcome
-from tablekit._core.families import FAMILIES
+from tablekit._core.losses.families import FAMILIES
 from tablekit._core.table import as_table
 from tablekit._core.threads import serial_blas
 from tablekit.tables.least_squares import Design

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tablekit._core import times
-from tablekit._core.axes import OrderedLabels
 from tablekit._core.checks import Array, is_from, optional
+from tablekit._core.labels import times
+from tablekit._core.labels.axes import OrderedLabels
 
 _IN_POLARS = str, bytes, numbers.Number, datetime.date, datetime.time, datetime.timedelta
 

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from tablekit._core.axes import Axes, same_labels
 from tablekit._core.checks import Array
-from tablekit._core.dask_source import dense_source
 from tablekit._core.display import Summary
-from tablekit._core.long import columns_of, is_frame
+from tablekit._core.labels.axes import Axes, same_labels
+from tablekit._core.reading.long import columns_of, is_frame
 from tablekit._core.refusals import refuse_if
-from tablekit._core.sources import CodedSource
+from tablekit._core.sources.dask_source import dense_source
+from tablekit._core.sources.source import CodedSource
 from tablekit._core.table import Table, as_table
 from tablekit._core.threads import count_workers
 
@@ -56,7 +56,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its data, to a versioned ``.npz`` file that `load` opens."""
-        import_module("tablekit._io").save(self, path)
+        import_module("tablekit.saving").save(self, path)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tablekit._core import checks, display
-from tablekit._core.axes import Axes, naming_cells, same_labels
-from tablekit._core.blocks import as_floats
 from tablekit._core.checks import Array
-from tablekit._core.dask_source import dense_source, is_lazy
-from tablekit._core.hints import warn_of_long
-from tablekit._core.long import is_frame, read_long, read_sparse, read_stacked
-from tablekit._core.overlap import traces_of
-from tablekit._core.reading import read_dense
+from tablekit._core.labels.axes import Axes, naming_cells, same_labels
+from tablekit._core.reading.dense import read_dense
+from tablekit._core.reading.hints import warn_of_long
+from tablekit._core.reading.long import is_frame, read_long, read_sparse, read_stacked
 from tablekit._core.refusals import refuse_if
-from tablekit._core.sources import CodedSource, Source
+from tablekit._core.sources.blocks import as_floats
+from tablekit._core.sources.dask_source import dense_source, is_lazy
+from tablekit._core.sources.overlap import traces_of
+from tablekit._core.sources.source import CodedSource, Source
 
 
 class Table(NDArrayOperatorsMixin):

@@ -7,9 +7,9 @@ import numpy as np
 from tablekit._core import display
 from tablekit._core.checks import Array
 from tablekit._core.table import Table
+from tablekit.models.results.surface import Surface
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._slices import Evaluation, Slice, observations, positions
-from tablekit.smooth.surface import Surface
 
 
 class Curve(NamedTuple):

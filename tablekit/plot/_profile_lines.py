@@ -11,7 +11,7 @@ from tablekit.plot._reading import cell_means
 from tablekit.tables.additive import additive
 from tablekit.tables.bilinear import bilinear
 from tablekit.tables.fit import TableFit
-from tablekit.tables.polish import median_polish
+from tablekit.tables.polish.median_polish import median_polish
 
 _MOST_COLUMNS = 2000
 _MOST_LINES = 10_000

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
 from tablekit._core.fit import Fit
-from tablekit._core.sources import Source
+from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.threads import count_workers, serial_blas
-from tablekit.smooth.surface import Surface, Writer
+from tablekit.models.results.surface import Surface, Writer
 
 MOST_POINTS = 20_000
 

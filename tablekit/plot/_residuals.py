@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
-from tablekit._core.families import residuals_of
+from tablekit._core.losses.families import residuals_of
+from tablekit._core.sources.blocks import Block
 from tablekit._core.table import Table
+from tablekit.models.positions import Sites
+from tablekit.models.results.surface import _KINDS, Surface, Writer
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._maps import Map, binned, draw_map, most_cells
 from tablekit.plot._reading import cell_extremes, cell_means, data_of, sample
 from tablekit.plot._rulers import Ruler, in_order, of_smooth
-from tablekit.smooth.sites import Sites
-from tablekit.smooth.surface import _KINDS, Surface, Writer
 from tablekit.tables.fit import TableFit
 
 _MARKED = 20  # of the largest residuals, in a map whose cells are too small to see

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core.axes import Axes
 from tablekit._core.checks import Array, is_from
+from tablekit._core.labels.axes import Axes
+from tablekit.models.results.surface import Surface
 from tablekit.plot._canvas import PLAIN, labelling
-from tablekit.smooth.bases import Factor
-from tablekit.smooth.coordinates import Scale, scale_of_column
-from tablekit.smooth.surface import Surface
+from tablekit.terms.bases import Factor
+from tablekit.terms.coordinates import Scale, scale_of_column
 
 
 class Ruler(NamedTuple):

@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core import display, times
-from tablekit._core.axes import Axes
-from tablekit._core.blocks import Block
+from tablekit._core import display
 from tablekit._core.checks import Array
-from tablekit._core.dask_source import dense_source
+from tablekit._core.labels import times
+from tablekit._core.labels.axes import Axes
+from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.dask_source import dense_source
 from tablekit._core.table import Table
+from tablekit.models.positions import Sites, coordinates_of
+from tablekit.models.results.surface import Surface
 from tablekit.plot._canvas import evenly, text
 from tablekit.plot._reading import sample
 from tablekit.plot._rulers import Ruler
-from tablekit.smooth.sites import Sites, coordinates_of
-from tablekit.smooth.surface import Surface
 
 
 class Slice(NamedTuple):

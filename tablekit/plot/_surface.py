@@ -7,14 +7,14 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.fit import Fit
 from tablekit._core.table import Table, as_table
+from tablekit.models.results.surface import Surface
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._curves import curves_of, draw_curves
 from tablekit.plot._maps import MOST_CELLS, Map, binned, draw_map, edges_around, most_cells
 from tablekit.plot._reading import cell_means, data_of
 from tablekit.plot._rulers import of_smooth, of_table
 from tablekit.plot._slices import Evaluation, Slice, choose_slice, observations, positions
-from tablekit.smooth.surface import Surface
-from tablekit.tables.grouped_fit import GroupedFit
+from tablekit.tables.polish.grouped_fit import GroupedFit
 
 
 def surface(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tablekit._core.display import Report
-from tablekit._core.families import FAMILIES, Family
+from tablekit._core.losses.families import FAMILIES, Family
 from tablekit.tables import cells, schur
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.least_squares import Design, NormalEquations

@@ -3,8 +3,8 @@
 from typing import Any
 
 from tablekit._core import checks
-from tablekit._core.families import FAMILIES, Bisquare
 from tablekit._core.fit import bound_to
+from tablekit._core.losses.families import FAMILIES, Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit.tables.canonical import MAINS

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block
+from tablekit._core.sources.blocks import Block
 from tablekit.tables.least_squares import Design
 from tablekit.tables.terms import Data
 

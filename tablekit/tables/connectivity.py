@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.blocks import Block, CodedBlock
 from tablekit._core.checks import Array
-from tablekit._core.sources import Source
+from tablekit._core.sources.blocks import Block, CodedBlock
+from tablekit._core.sources.source import Source
 from tablekit._kernels import graph
 from tablekit.tables.terms import Terms
 

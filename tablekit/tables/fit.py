@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.blocks import CodedBlock
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
 from tablekit._core.fit import Fit, frozen
-from tablekit._core.sources import Source
+from tablekit._core.sources.blocks import CodedBlock
+from tablekit._core.sources.source import Source
 from tablekit._core.threads import serial_blas
 from tablekit.tables.anova import analyse
 from tablekit.tables.canonical import MAINS

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.blocks import CodedBlock, DenseBlock
 from tablekit._core.checks import EPS, Array
-from tablekit._core.sources import BLOCK, Source
+from tablekit._core.sources.blocks import CodedBlock, DenseBlock
+from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import coded, dense
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.tables import schur

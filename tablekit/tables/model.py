@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
+from tablekit._core.sources.blocks import Block
 from tablekit.tables.terms import Evaluator, Terms
 
 OPEN = 1e-5  # a random null vector that exceeds this marks what the data leave open

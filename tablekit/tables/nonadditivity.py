@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tablekit._core.blocks import Block, masked
 from tablekit._core.checks import EPS
 from tablekit._core.refusals import refuse_if
+from tablekit._core.sources.blocks import Block, masked
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit.tables.canonical import centred
 from tablekit.tables.connectivity import find_components

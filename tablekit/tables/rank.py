@@ -10,7 +10,7 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Report
-from tablekit._core.families import Family
+from tablekit._core.losses.families import Family
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit.tables import cells

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block, CodedBlock, DenseBlock, masked, outer_sum
 from tablekit._core.checks import Array
-from tablekit._core.families import Bisquare, Family, Working
-from tablekit._core.sources import BLOCK, Source
+from tablekit._core.losses.families import Bisquare, Family, Working
+from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock, masked, outer_sum
+from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import coded, dense
 
 

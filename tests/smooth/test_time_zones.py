@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tablekit as tk
-from tablekit._core import times
+from tablekit._core.labels import times
 
 ZONE = "America/Los_Angeles"
 # The clocks go back on the second day, so one hour comes twice.

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block
 from tablekit._core.checks import EPS, Array
-from tablekit._core.families import Bisquare, Family
-from tablekit._core.reweighting import Proposal, reweight
-from tablekit._core.robust import pulled_in, robust_sigma
+from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.losses.reweighting import Proposal, reweight
+from tablekit._core.losses.robust import pulled_in, robust_sigma
+from tablekit._core.sources.blocks import Block
 from tablekit._kernels import coded
-from tablekit.tables import sweeps
 from tablekit.tables.canonical import centred_factors
 from tablekit.tables.least_squares import Design, NormalEquations
+from tablekit.tables.polish import sweeps
 from tablekit.tables.terms import Data, Evaluator, Sums, Terms
 
 _LONGEST_STEP = 3.0  # on the log scale, beyond which Newton's step is no guide

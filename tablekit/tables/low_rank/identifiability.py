@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.families import Family
+from tablekit._core.losses.families import Family
 from tablekit._kernels import coded
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.tables.low_rank.alternation import Alternation

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tablekit._core.blocks import Block, DenseBlock
 from tablekit._core.checks import EPS, Array
+from tablekit._core.sources.blocks import Block, DenseBlock
 from tablekit.linalg._krylov import leading_eigenvectors
 from tablekit.tables.terms import Data, Evaluator, Terms
 

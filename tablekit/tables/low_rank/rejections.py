@@ -5,9 +5,9 @@ The bisquare loss is flat beyond its cutoff, so alternation alone never takes a 
 
 import numpy as np
 
-from tablekit._core.blocks import Block
 from tablekit._core.checks import Array
-from tablekit._core.families import Bisquare, Family
+from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.sources.blocks import Block
 from tablekit.tables.low_rank.alternation import Alternation, Run
 from tablekit.tables.terms import Evaluator, Terms
 

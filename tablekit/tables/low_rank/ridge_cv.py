@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tablekit._core.blocks import Block, masked
 from tablekit._core.checks import Array
-from tablekit._core.families import Bisquare
+from tablekit._core.losses.families import Bisquare
+from tablekit._core.sources.blocks import Block, masked
 from tablekit.tables.least_squares import Design
 from tablekit.tables.low_rank import starts
 from tablekit.tables.low_rank.alternation import Alternation, levels_of_zeros

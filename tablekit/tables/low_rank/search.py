@@ -3,7 +3,7 @@
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.families import Bisquare, Family
+from tablekit._core.losses.families import Bisquare, Family
 from tablekit.tables.low_rank import rejections, starts
 from tablekit.tables.low_rank.alternation import Alternation, Baseline, Run
 from tablekit.tables.low_rank.ridge import Strength, pilot_ridge

@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.families import Bisquare, Family
+from tablekit._core.losses.families import Bisquare, Family
 from tablekit._core.table import Table, as_table
 from tablekit.tables.canonical import MAINS, centred, centred_factors, singular_form
 from tablekit.tables.cells import least_filled

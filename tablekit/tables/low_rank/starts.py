@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.families import Family
-from tablekit._core.robust import pulled_in
+from tablekit._core.losses.families import Family
+from tablekit._core.losses.robust import pulled_in
 from tablekit.tables.low_rank.alternation import Alternation, Baseline
 from tablekit.tables.low_rank.partial_svd import leading_components
 from tablekit.tables.terms import Evaluator, Terms

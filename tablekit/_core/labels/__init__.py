@@ -1,0 +1,1 @@
+"""Axes, their labels, and the libraries that labels come from."""

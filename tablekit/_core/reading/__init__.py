@@ -1,0 +1,1 @@
+"""Turning users' containers into sources and axes."""

@@ -1,0 +1,1 @@
+"""Where data are held, and the blocks in which they are read."""

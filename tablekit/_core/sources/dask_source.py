@@ -1,0 +1,136 @@
+"""Dask arrays as sources: one task for each chunk, on whatever scheduler is active."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, pairwise, product
+from typing import Any
+
+import numpy as np
+
+from tablekit._core.checks import Array, is_from
+from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock, as_floats, normalised
+from tablekit._core.sources.source import (
+    BLOCK,
+    DenseSource,
+    Index,
+    Result,
+    Source,
+    batch_values,
+    check_out,
+)
+from tablekit._core.threads import serial_blas
+
+
+def is_lazy(*arrays: Any) -> bool:
+    return any(is_from(array, "dask.array", "Array") for array in arrays)
+
+
+def dense_source(
+    values: Any, weights: Any = None, exposure: Any = None, inputs: tuple[Any, ...] = ()
+) -> DenseSource:
+    kind = DaskSource if is_lazy(values, weights, exposure) else DenseSource
+    return kind(tuple(values.shape), values, weights, exposure, inputs=inputs)
+
+
+def _block(index: Index, values: Any, weights: Any, exposure: Any, *coordinates: Any) -> Block:
+    values, weights, exposure = normalised(index, values, weights, exposure)
+    if not coordinates:
+        return DenseBlock(index, values, weights, exposure)
+    codes = tuple(as_floats(x).astype(float, copy=False) for x in coordinates)
+    placed = ~np.logical_or.reduce([np.isnan(x) for x in codes])
+    return CodedBlock(index, codes, np.where(placed, values, np.float64("nan")), weights, exposure)
+
+
+class _Task:
+    """A function of a block, in a wrapper that Dask neither inspects nor hashes."""
+
+    def __init__(self, function: Callable[[Any], Any], present: list[bool]) -> None:
+        self.function, self.present = function, present
+
+    def __call__(self, bounds: Any, *chunks: Any) -> Any:
+        given = iter(chunks)
+        arrays = [next(given) if there else None for there in self.present]
+        with serial_blas:
+            return self.function(_block(tuple(slice(*pair) for pair in bounds), *arrays))
+
+    def located(self, *chunks: Any, block_info: Any = None) -> Any:
+        return self(block_info[0]["array-location"], *chunks)
+
+
+@dataclass(frozen=True)
+class DaskSource(DenseSource):
+    """A dense table or, with `codes` for their coordinates, scattered points."""
+
+    layouts: dict[int, list[Any]] = field(default_factory=dict, init=False, compare=False)
+
+    def _aligned(self) -> tuple[list[Any], list[bool]]:
+        import dask.array as da
+
+        arrays = [self.values, self.weights, self.exposure, *self.codes]
+        given = [array for array in arrays if array is not None]
+        chunks = next(array.chunks for array in given if is_lazy(array))
+        chunks = tuple(tuple(n for n in sizes if n) for sizes in chunks)
+        aligned = [
+            array.rechunk(chunks) if is_lazy(array) else da.from_array(array, chunks, name=False)
+            for array in given
+        ]
+        return aligned, [array is not None for array in arrays]
+
+    def grain(self) -> tuple[int, ...]:
+        return tuple(self._aligned()[0][0].chunksize)
+
+    def map(
+        self,
+        function: Callable[[Any], Result],
+        workers: int,
+        *,
+        cells: int = BLOCK,
+        levels_of: int | None = None,
+    ) -> Iterator[Result]:
+        import dask
+
+        arrays, present = self._aligned()
+        if levels_of is not None:
+            owner = getattr(dask.base.get_scheduler(), "__self__", None)
+            if not is_from(owner, "distributed", "Client"):
+                # Without a cluster, a second layout could be kept only in this process's memory.
+                return super().map(function, 1, cells=cells, levels_of=levels_of)
+            if levels_of not in self.layouts:
+                self.layouts[levels_of] = list(dask.persist(*_by_level(arrays, levels_of)))
+            arrays = self.layouts[levels_of]
+        task = dask.delayed(_Task(function, present), name=None, pure=False, traverse=False)
+        bounds = product(*(pairwise(accumulate(sizes, initial=0)) for sizes in arrays[0].chunks))
+        chunks = zip(*(array.to_delayed().ravel() for array in arrays))
+        return iter(dask.compute(*(task(where, *parts) for where, parts in zip(bounds, chunks))))
+
+    def map_rows(
+        self, function: Callable[[int, Array], Result], batches: Sequence[Array], workers: int
+    ) -> Iterator[Result]:
+        import dask
+
+        task = dask.delayed(lambda i, *parts: function(i, batch_values(*parts)), traverse=False)
+        return iter(dask.compute(*(task(i, *self._rows(rows)) for i, rows in enumerate(batches))))
+
+    def fill(self, function: Callable[[Any, Array], object], workers: int, out: Any = None) -> Any:
+        import dask.array as da
+
+        arrays, present = self._aligned()
+        task = _Task(partial(Source.piece, function), present)
+        meta = np.empty((0,) * arrays[0].ndim)
+        result = da.map_blocks(task.located, *arrays, dtype=float, meta=meta)
+        if out is None:
+            return result
+        check_out(out, self)
+        # Workers cannot reach an array in this process, so pieces come back one at a time.
+        for index in DenseSource(out.shape, out).indices(max(BLOCK, np.prod(result.chunksize))):
+            out[index] = result[index].compute()
+        return out
+
+
+def _by_level(arrays: list[Any], axis: int) -> list[Any]:
+    """Chunks of whole levels of one axis, about as many as before."""
+    first = arrays[0]
+    size = -(-first.shape[axis] // first.npartitions)
+    chunks = tuple(size if other == axis else -1 for other in range(first.ndim))
+    return [array.rechunk(chunks, method="tasks") for array in arrays]

@@ -1,0 +1,1 @@
+"""Fitting a model: its equations, their solvers, and the choice of `lam` and `k`."""

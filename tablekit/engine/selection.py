@@ -1,0 +1,257 @@
+"""Choosing lam. This knows a solver only as a function from lam to a `Factored`."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.threads import ordered_map
+from tablekit.engine.solvers.protocol import Factored
+from tablekit.engine.tensor_equations import Undetermined
+
+_SCAN_STEP = 2.5  # in log lam; valleys are wider than this
+_LONGEST_STEP = 4.0
+_BELOW, _ABOVE = 16.0, 14.0  # how far beyond the scanned range lam may go
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """Twice the negative restricted log-likelihood, or GCV on a like scale, up to a constant."""
+
+    method: str
+    squares: float
+    n_obs: float
+    nullity: int
+    rounding: float
+    known_scale: bool = False
+
+    def deviance(self, at: Factored) -> float:
+        """The penalised sum of squares, kept above the noise of its own subtraction."""
+        return max(self.squares - at.explained, 0.0) + 1e-13 * self.squares + self.rounding + 1e-300
+
+    def noise(self, at: Factored) -> float:
+        """How much of the value may be rounding."""
+        return 1e-3 + 1e-14 * self.squares / self.scale(at) + 20 * at.noise
+
+    def scale(self, at: Factored) -> float:
+        return 1.0 if self.known_scale else self.deviance(at) / max(self.n_obs - self.nullity, 1)
+
+    def misfit(self, at: Factored) -> float:
+        if self.known_scale:
+            return self.deviance(at)
+        return (self.n_obs - self.nullity) * math.log(self.deviance(at))
+
+    def value(self, at: Factored) -> float:
+        if self.method == "reml":
+            return self.misfit(at) + at.complexity
+        score = self.prediction_error(at)
+        return self.n_obs * (score if self.known_scale else math.log(score))
+
+    def score(self, at: Factored) -> float:
+        """The value as it is reported."""
+        return float(self.value(at) / 2) if self.method == "reml" else self.prediction_error(at)
+
+    def prediction_error(self, at: Factored) -> float:
+        """GCV or, when the scale is known, its counterpart UBRE."""
+        deviance, edf = self.deviance(at), self.nullity + at.traces.sum()
+        squares = max(deviance - at.roughness.sum(), 1e-6 * deviance)
+        if self.known_scale:
+            return float((squares + 2 * edf) / self.n_obs - 1)
+        return float(self.n_obs * squares / max(self.n_obs - edf, 1e-3) ** 2)
+
+    def gradient(self, at: Factored) -> Array:
+        return at.roughness / self.scale(at) - at.traces
+
+    def hessian(self, at: Factored) -> Array:
+        """The average of the observed and the expected information."""
+        information = at.information
+        if not self.known_scale:
+            information = information - at.roughness[:, None] * (at.roughness / self.deviance(at))
+        return information / self.scale(at)
+
+
+class Selected(NamedTuple):
+    at: Any
+    converged: bool
+    n_iter: int
+
+
+class Search:
+    """The search over the axes whose `lam` is NaN, between `light` and `heavy` (logs)."""
+
+    def __init__(
+        self,
+        factor: Callable[[Array], Any],
+        criterion: Criterion,
+        lam: Array,
+        log_range: tuple[Array, Array],
+        tol: float,
+        tick: Callable[[], None],
+        exact: bool = True,
+        workers: int = 1,
+    ) -> None:
+        self.factor, self.criterion, self.lam, self.tol = factor, criterion, lam, tol
+        self.tick, self.exact, self.workers = tick, exact, workers
+        self.free = np.flatnonzero(np.isnan(lam))
+        self.light, self.heavy = (end[self.free] for end in log_range)
+        self.low, self.high = self.light - _BELOW, self.heavy + _ABOVE
+
+    def at(self, rho: Array) -> Any:
+        lam = self.lam.copy()
+        lam[self.free] = np.exp(rho)
+        return self.factor(lam)
+
+    def attempt(self, rho: Array) -> Any:
+        """As `at`, or None where lam is too small to hold what the data leave open."""
+        try:
+            return self.at(rho)
+        except Undetermined:
+            return None
+
+    def run(self, max_iter: int, start: Array | None = None, thorough: bool = True) -> Selected:
+        """From the valleys of a coarse scan or from `start`; if `thorough`, look for rivals."""
+        criterion = self.criterion
+        if not len(self.free):
+            return Selected(self.factor(self.lam), True, 0)
+        if criterion.squares <= 4 * criterion.rounding or criterion.n_obs <= criterion.nullity:
+            return Selected(self.at(self.high), True, 0)  # the unpenalised part is all there is
+        if start is None:
+            count = 1 + math.ceil((self.heavy - self.light).max() / _SCAN_STEP)
+            starts = self._valleys(np.linspace(self.light, self.heavy, max(count, 3))) or [
+                (self.heavy, 0.0)
+            ]
+        else:
+            starts = [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
+        best = self._best_of(starts, None, max_iter)
+        if thorough and (len(self.free) > 1 or start is not None):
+            # A fine wave along one axis shows only once the others are smoothed well.
+            lines = ordered_map(
+                lambda i: self._rivals(best.at, i), range(len(self.free)), self.workers
+            )
+            best = self._best_of(
+                sorted((s for line in lines for s in line), key=lambda s: s[1]), best, max_iter
+            )
+        return best
+
+    def _best_of(self, starts: Sequence[tuple[Array, float]], best: Any, max_iter: int) -> Any:
+        value = self.criterion.value
+        for rho, hope in starts[:3]:
+            if best is None or hope < value(best.at):
+                descend = self._newton if self.criterion.method == "reml" else self._simplex
+                found = descend(rho, max_iter)
+                best = found if best is None or value(found.at) < value(best.at) - 0.01 else best
+        return best
+
+    def _rivals(self, found: Any, axis: int) -> list[tuple[Array, float]]:
+        rho = np.log(found.lam[self.free])
+        below = max(0, math.floor((rho[axis] - self.light[axis]) / _SCAN_STEP + 0.5))
+        above = max(0, math.floor((self.heavy[axis] - rho[axis]) / _SCAN_STEP + 0.5))
+        line = rho[None].repeat(below + above + 1, axis=0)
+        line[:, axis] += _SCAN_STEP * np.arange(-below, above + 1)
+        return self._valleys(line, {below: found})
+
+    def _valleys(
+        self, line: Array, known: dict[int, Any] | None = None
+    ) -> list[tuple[Array, float]]:
+        """The local minima along evenly spaced points, each with the least it may reach."""
+        known, values, complexity = known or {}, [], np.inf
+        for i, rho in enumerate(line):
+            at = known[i] if i in known else self.attempt(rho)
+            values.append(self.criterion.value(at) if at else np.inf)
+            self.tick()
+            if at and self.criterion.method == "reml":
+                # Misfit only rises from here, and complexity falls by less and less.
+                relief, complexity = complexity - at.complexity, at.complexity
+                if values[-1] - min(values) > 3 * relief + 2 and i >= max(known, default=0):
+                    break
+        padded, valleys = [np.inf, *values, np.inf], []
+        for i, (before, value, after) in enumerate(zip(padded, values, padded[2:])):
+            if value < before and value <= after and i not in known:
+                rho, depth = line[i], 0.25 * min(before - value, after - value, 1e300)
+                if before + after < np.inf:
+                    bend = before - 2 * value + after
+                    rho, depth = (
+                        rho + (line[1] - line[0]) * (before - after) / (2 * bend),
+                        0.2 * bend,
+                    )
+                valleys.append((rho, value - depth - 1, value))
+        return [valley[:2] for valley in sorted(valleys, key=lambda valley: valley[2])]
+
+    def _newton(self, rho: Array, max_iter: int) -> Selected:
+        criterion, free, at = self.criterion, self.free, self.at(rho)
+        last, values = None, []
+        for n_iter in range(max_iter + 1):
+            gradient = criterion.gradient(at)[free]
+            self.tick()
+            tol = max(self.tol, at.noise)
+            # Roughly, how many times `tol` standard errors a step would move the fit.
+            excess = np.abs(gradient) / (tol * np.sqrt(np.maximum(at.traces[free], 1)))
+            excess[np.where(gradient > 0, rho <= self.low, rho >= self.high)] = 0
+            if (worst := max(excess.tolist())) <= 1 or n_iter == max_iter:
+                return Selected(at, worst <= 1, n_iter)
+            values.append(criterion.value(at))
+            # Eight steps that gain nothing show a minimum whose gradient is lost in rounding.
+            if self.exact and n_iter >= 8 and values[-9] - values[-1] < 1e-4:
+                return Selected(at, True, n_iter)
+            step = _step(criterion.hessian(at)[free[:, None], free], gradient, excess, last)
+            allowed = values[-1] + criterion.noise(at)
+            for _ in range(6):
+                moved = np.minimum(np.maximum(rho + step, self.low), self.high)
+                trial = self.attempt(moved)
+                if trial and (not self.exact or criterion.value(trial) <= allowed):
+                    break
+                step /= 3
+            else:
+                # Where no step shows a gain, the gradient is what remains of rounding.
+                return Selected(at, worst <= 100, n_iter)
+            last, rho, at = (moved - rho, gradient), moved, trial
+            if max_iter == 1:
+                break  # the caller will come back with new weights, and take the gradient then
+        return Selected(at, False, max_iter)
+
+    def _simplex(self, rho: Array, max_iter: int) -> Selected:
+        from scipy.optimize import minimize
+
+        def value(rho: Array) -> float:
+            self.tick()
+            at = self.attempt(rho.clip(self.low, self.high))
+            return self.criterion.value(at) if at else np.inf
+
+        options = {
+            "initial_simplex": np.vstack([rho, rho + np.eye(len(rho))]),
+            "xatol": np.inf,
+            "fatol": max(self.tol**2, 1e-9),
+            "maxiter": 10 * max(max_iter, 20) * len(rho),
+        }
+        result = minimize(value, rho, method="Nelder-Mead", options=options)
+        found = result.x.clip(self.low, self.high)
+        return Selected(self.at(found), bool(result.success), int(result.nit))
+
+
+def _step(
+    hessian: Array, gradient: Array, excess: Array, last: tuple[Array, Array] | None
+) -> Array:
+    """Newton's step, with the curvature that the last step met put in by the BFGS formula."""
+    from scipy.linalg.lapack import dposv
+
+    if last is not None and max(map(abs, last[0].tolist())) < 1.5:
+        moved, change = last[0], gradient - last[1]
+        expected = hessian @ moved
+        if (met := moved @ change) > 0 and (foreseen := moved @ expected) > 0:
+            hessian = (
+                hessian
+                + change[:, None] * (change / met)
+                - expected[:, None] * (expected / foreseen)
+            )
+    # Towards a straight line the gradient falls by e for each unit, and the curvature far faster.
+    reach = np.minimum(1 + np.log1p(excess), _LONGEST_STEP)
+    diagonal = np.where(
+        excess > 0.01, np.maximum(hessian.diagonal(), np.abs(gradient) / reach), 1e200
+    )
+    hessian.flat[:: len(gradient) + 1] = diagonal
+    _, step, failed = dposv(hessian, -gradient)
+    step = -gradient / diagonal if failed else step
+    return np.asarray(step / max(1, max(map(abs, step.tolist())) / _LONGEST_STEP))

@@ -1,0 +1,73 @@
+"""Solvers of the penalised normal equations, and the choice among them by cost."""
+
+import math
+
+from tablekit._core import checks
+from tablekit._core.refusals import refuse_if
+from tablekit.engine.solvers.banded import BandedSolver
+from tablekit.engine.solvers.diagonal import DiagonalSolver
+from tablekit.engine.solvers.iterative import IterativeSolver
+from tablekit.engine.solvers.protocol import Solver
+from tablekit.engine.tensor_equations import Equations
+from tablekit.linalg._tensor import TensorLayout
+from tablekit.terms.tensor_penalty import Penalty
+
+SOLVERS = {kind.name: kind for kind in (DiagonalSolver, BandedSolver, IterativeSolver)}
+# An exact answer is worth this many operations in one factorisation, whatever else is faster.
+_EXACT_FLOPS = 6e9
+_CURE = "lower k, or smooth fewer axes"
+
+
+def banded_flops(layout: TensorLayout) -> float:
+    return float(layout.size) * layout.bandwidth**2
+
+
+def _values_needed(name: str, layout: TensorLayout) -> float:
+    """Peak memory, in float64 values."""
+    tensor = float(math.prod(layout.shape))
+    if name == "diagonal":
+        return (8.0 + 2 * len(layout.sizes)) * layout.size
+    if name == "banded":
+        return 3.0 * layout.size * (layout.bandwidth + 1) + 4 * tensor
+    return layout.size * (3.0 * layout.n_diagonals + 120) + 3 * tensor
+
+
+def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:
+    """Refuse, before any data are read, a size that no solver could hold."""
+    names = [asked] if asked != "auto" else ["banded", "iterative"] + ["diagonal"] * gridded
+    what = f"a smooth with {' x '.join(map(str, layout.sizes))} coefficients"
+    needed = min(_values_needed(name, layout) for name in names)
+    leaner = _values_needed("iterative", layout) < needed
+    checks.require_memory(needed, what, "pass solver='iterative', " * leaner + _CURE)
+
+
+def choose(
+    asked: str, equations: Equations, penalty: Penalty, method: str, reweighted: bool
+) -> type[Solver]:
+    """The problem alone decides, so that every machine gives the same answer or none."""
+    layout, name = penalty.layout, asked
+    separable = equations.separable and not reweighted
+    if asked == "diagonal" and not separable:
+        raise ValueError(
+            "solver='diagonal' needs a complete Gaussian table with equal weights and "
+            "penalty='levels'; use solver='auto'"
+        )
+    if asked == "auto":
+        flops = banded_flops(layout)
+        # Both in the currency of one factorisation, of which choosing lam takes about forty.
+        modes = sum(basis.size**3 for basis in penalty.bases if basis.root is not None)
+        sweeps = 4000.0 * layout.size * layout.n_diagonals
+        if (
+            separable
+            and penalty.axes
+            and (len(penalty.axes) > 1 or modes < max(flops, 1e5))
+            and modes < 50 * flops + 1e9
+        ):
+            name = "diagonal"
+        elif flops <= max(_EXACT_FLOPS, sweeps) or method == "gcv":
+            name = "banded"
+        else:
+            name = "iterative"
+    refuse_if(name == "iterative" and method == "gcv", "iterative gcv")
+    require_room(layout, name, separable)
+    return SOLVERS[name]

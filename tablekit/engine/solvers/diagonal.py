@@ -1,0 +1,92 @@
+"""The solver for complete tables, which each axis's modes make diagonal."""
+
+import math
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import Array
+from tablekit._core.threads import cached
+from tablekit._kernels import kronecker
+from tablekit.engine.solvers.protocol import Solution, Solver
+from tablekit.terms.tensor_penalty import Spectrum
+
+
+class DiagonalSolver(Solver):
+    name = "diagonal"
+
+    @cached
+    def rhs(self) -> Array:
+        return self.penalty.forces_to_modes(self.equations.rhs)
+
+    def factor(self, lam: Array) -> "DiagonalSolution":
+        return DiagonalSolution(self, lam)
+
+
+class Diagonalised:
+    """A `Factored` for ``weight + penalty`` on the diagonal; thin plate splines use it too."""
+
+    noise = 1e-9
+
+    def __init__(self, weight: float, spectrum: Spectrum, rhs: Array, lam: Array) -> None:
+        self.weight, self.spectrum, self.lam = weight, spectrum, lam
+        self.diagonal = weight + spectrum.total
+        self.amounts = rhs / self.diagonal
+        self.explained = float(np.vdot(self.amounts, rhs))
+
+    @cached
+    def complexity(self) -> float:
+        return self.spectrum.relative_logdet(self.weight)
+
+    @cached
+    def traces(self) -> Array:
+        return self.spectrum.shares @ (self.weight / self.diagonal).ravel()
+
+    @cached
+    def _energies(self) -> Array:
+        return (self.amounts**2 * self.spectrum.total).ravel()
+
+    @cached
+    def roughness(self) -> Array:
+        return self.spectrum.shares @ self._energies
+
+    @property
+    def information(self) -> Array:
+        shares = self.spectrum.shares
+        return shares * (self._energies * (self.weight / self.diagonal).ravel()) @ shares.T
+
+
+class DiagonalSolution(Diagonalised, Solution):
+    def __init__(self, solver: DiagonalSolver, lam: Array) -> None:
+        Solution.__init__(self, solver, lam)
+        Diagonalised.__init__(
+            self, solver.equations.gram, solver.penalty.spectrum(lam), solver.rhs, lam
+        )
+
+    def solve(self, rhs: Array) -> Array:
+        vectors, values = (
+            [getattr(m, part) for m in self.penalty.modes] for part in ("vectors", "values")
+        )
+        return np.array(
+            [kronecker.solve(vectors, values, self.lam, self.weight, one) for one in rhs]
+        )
+
+    def covariance(self) -> Array:
+        maps: list[Array | None] = []
+        for basis, modes in zip(self.penalty.bases, self.penalty.modes):
+            if modes.vectors is None and basis.band == 1:
+                maps.append(None)
+                continue
+            vectors = np.eye(basis.size) if modes.vectors is None else modes.vectors
+            later = (np.arange(basis.size)[:, None] + np.arange(basis.band)) % basis.size
+            products = vectors[:, None] * vectors[later]
+            products[:, 1:] *= 2
+            maps.append(products.reshape(-1, basis.size))
+        checks.require_memory(
+            3.0 * math.prod(self.penalty.layout.shape), "standard errors", "use sample"
+        )
+        return kronecker.apply(maps, 1 / self.diagonal)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((count, *self.diagonal.shape)) / np.sqrt(self.diagonal)
+        return np.array([self.penalty.from_modes(one) for one in noise])

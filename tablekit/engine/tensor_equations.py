@@ -1,0 +1,277 @@
+"""The normal equations of a smooth, summed over blocks in one pass."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import EPS, Array
+from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock
+from tablekit._core.sources.source import BLOCK, Source
+from tablekit._kernels import kronecker, splines
+from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.rows import contract
+from tablekit.terms.tensor_basis import Space
+from tablekit.terms.tensor_penalty import Penalty
+
+
+class Undetermined(ValueError):
+    """The data do not determine the part of the smooth that no penalty holds."""
+
+    @classmethod
+    def at(cls, lam: Array, size: int) -> "Undetermined":
+        return cls(
+            f"the data do not determine {size:,} coefficients at lam={lam.tolist()}; "
+            "raise lam, leave it to be chosen, or lower k"
+        )
+
+
+class UndeterminedLevel(Undetermined):
+    """The same, within one level; the second argument has its coordinate on each such axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """B'WB, B'Wr and r'Wr, where r is the data less the smooth with coefficients `origin`."""
+
+    gram: Any  # a tensor band or, as a number, that multiple of the product of the masses
+    rhs: Array
+    squares: float
+    origin: Array
+    n_obs: float
+    weight: float
+    rounding: float = 0.0  # squares no larger than this are noise
+
+    @property
+    def separable(self) -> bool:
+        return isinstance(self.gram, float)
+
+    def tensor(self, penalty: Penalty) -> Array:
+        return penalty.mass_tensor(self.gram) if self.separable else self.gram
+
+    def times(self, penalty: Penalty, coef: Array) -> Array:
+        if self.separable:
+            return self.gram * kronecker.apply([basis.dense_mass for basis in penalty.bases], coef)
+        return penalty.layout.times(self.gram, coef)
+
+    def about(self, penalty: Penalty, origin: Array) -> "Equations":
+        """The same equations about another origin."""
+        move = origin - self.origin
+        pushed = self.times(penalty, move)
+        squares = self.squares - 2 * np.vdot(move, self.rhs) + np.vdot(move, pushed)
+        rounding = max(self.rounding, (8 * EPS * np.abs(origin).max()) ** 2 * self.weight)
+        return replace(
+            self, rhs=self.rhs - pushed, squares=max(squares, 0.0), origin=origin, rounding=rounding
+        )
+
+    def detrended(self, penalty: Penalty) -> "Equations":
+        """About the best unpenalised fit, so that an offset or a steep trend costs no digits."""
+        return self.about(penalty, self.origin + _null_fit(self, penalty))
+
+
+def _null_products(basis: Compiled) -> Array:
+    """The map from an axis's band to ``N' band N``, flattened, for its null space N."""
+    null: Any = basis.null
+    band = basis.band if basis.pieces else 1
+    later = (np.arange(basis.size)[:, None] + np.arange(band)) % basis.size
+    products = null.T[:, None, :, None] * (null.T[:, later] if band > 1 else null.T[:, :, None])
+    products[..., 1:] += products[..., 1:].swapaxes(0, 1).copy()
+    return products.reshape(null.shape[1] ** 2, -1)
+
+
+def _null_fit(equations: Equations, penalty: Penalty) -> Array:
+    # A small axis that is not penalised at all is its own null space.
+    bases = [
+        replace(b, null=np.eye(b.size)) if b.null is None and b.pieces else b for b in penalty.bases
+    ]
+    nulls = [b.null if b.null is None else np.ascontiguousarray(b.null) for b in bases]
+    rhs = kronecker.apply(nulls, equations.rhs, True)
+    if equations.separable:
+        inverses = [
+            n
+            if n is None
+            else np.linalg.inv(n.T @ (n if b.dense_mass is None else b.dense_mass @ n))
+            for n, b in zip(nulls, bases)
+        ]
+        return kronecker.apply(nulls, kronecker.apply(inverses, rhs) / equations.gram)
+    # Each level of a Factor has a small system of its own.
+    used = equations.gram[tuple(slice(None, None, 1 if b.pieces else b.band) for b in bases)]
+    gram = kronecker.apply(
+        [b.null if b.null is None else _null_products(b) for b in bases], np.ascontiguousarray(used)
+    )
+    apart = [axis for axis, null in enumerate(nulls) if null is None]
+    joint = [axis for axis, null in enumerate(nulls) if null is not None]
+    sizes = [rhs.shape[axis] for axis in joint]
+    count = math.prod(sizes)
+    gram = gram.transpose(apart + joint).reshape(-1, *(n for n in sizes for _ in "ab"))
+    gram = gram.transpose(0, *range(1, gram.ndim, 2), *range(2, gram.ndim, 2)).reshape(
+        -1, count, count
+    )
+    scale = 1 / np.sqrt(gram.diagonal(0, 1, 2).clip(1e-300))
+    values, vectors = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None])
+    if not values.min() > 1e-13:
+        message = (
+            f"the data do not determine the smooth's straight-line part: they need {count} or "
+            "more points that are spread over every axis, not along one line or edge"
+        )
+        if apart:
+            level = np.unravel_index(values[:, 0].argmin(), [rhs.shape[axis] for axis in apart])
+            places = {a: bases[a].levels[i] for a, i in zip(apart, level)}  # type: ignore[index]
+            raise UndeterminedLevel(message, places)
+        raise Undetermined(message)
+    moved = rhs.transpose(apart + joint)
+    along = (moved.reshape(-1, 1, count) * scale[:, None]) @ vectors / values[:, None]
+    fit = (along @ vectors.swapaxes(1, 2) * scale[:, None]).reshape(moved.shape)
+    return kronecker.apply(nulls, np.ascontiguousarray(fit.transpose(np.argsort(apart + joint))))
+
+
+class _Part(NamedTuple):
+    rhs: tuple[Any, Array]  # a window of the tensor, and what goes there
+    gram: tuple[Any, Any]  # likewise; or a complete block's index, and its one weight
+    squares: float
+    weight: float
+    n_obs: int
+    deviance: float
+
+
+def _weighed(values: Array, weights: Array | None, both: bool) -> tuple[Any, ...]:
+    shape = (-1, values.shape[-1])
+    pulls, precisions = np.empty(values.shape), np.empty(values.shape) if both else None
+    flat: Any = (a if a is None else a.reshape(shape) for a in (values, weights, pulls, precisions))
+    return pulls, precisions, *splines.weigh(*flat)
+
+
+def _of_points(space: Space, block: CodedBlock, deviance: float, with_gram: bool) -> _Part:
+    pulls, precisions, *sums = _weighed(block.values, block.weights, True)
+    rhs = np.zeros([basis.size for basis in space.bases])
+    gram = np.zeros([basis.size * basis.band * with_gram for basis in space.bases])
+    for part, rows in space.runs(block):
+        if with_gram:
+            splines.points(rows, gram, precisions[part], True, True)
+        splines.points(rows, rhs, pulls[part], False, True)
+    return _Part((..., rhs), (..., gram), *sums, deviance)  # type: ignore[call-arg]
+
+
+def _of_grid(space: Space, block: DenseBlock, deviance: float, with_gram: bool) -> _Part:
+    values, weights = block.values, block.weights
+    if block.flipped:
+        values, weights = values.T, weights if weights is None else weights.T
+
+    def contracted(array: Array, squared: bool) -> tuple[Any, Array]:
+        window, rows = space.windows(block, squared)
+        piece = contract(array, rows)
+        return window, piece.T if block.flipped else piece
+
+    alike = weights is None or weights.min() == weights.max()
+    alike = alike and not np.isnan(values[(0,) * (values.ndim - 1)]).any()
+    pulls, precisions, squares, weight, count = _weighed(values, weights, not alike)
+    if not with_gram:
+        gram: Any = None
+    elif alike and count == values.size:
+        gram = block.place, weight / count if weights is None else float(weights.flat[0])
+    else:
+        gram = contracted(_weighed(values, weights, True)[1] if alike else precisions, True)
+    return _Part(contracted(pulls, False), gram, squares, weight, count, deviance)
+
+
+def accumulate(
+    source: Source,
+    space: Space,
+    penalty: Penalty,
+    workers: int,
+    coef: Array | None = None,
+    family: Family | None = None,
+    known: Equations | None = None,
+) -> tuple[Equations, float]:
+    """The equations about `coef`, with a family's working weights there; and its deviance.
+
+    If equations with the same matrix are `known`, it is not summed again.
+    """
+
+    def one(block: Block) -> _Part:
+        deviance = 0.0
+        if coef is not None:
+            eta = space.values(coef, block)
+            if family is not None and not family.linear:
+                values, weights, deviance = family.working(block, eta)
+            else:
+                values, weights = np.subtract(block.values, eta, out=eta), block.weights
+                if isinstance(family, Bisquare):
+                    values, weights, deviance = family.reweighted(block, values)
+            block = block._replace(values=values, weights=weights)
+        if isinstance(block, CodedBlock):
+            return _of_points(space, block, deviance, known is None)
+        return _of_grid(space, block, deviance, known is None)
+
+    rhs, gram, complete = np.zeros(penalty.shape), None, []
+    sums = np.zeros(4)
+    cells = BLOCK
+    if source.long:
+        cells = max(min(BLOCK, source.size // 4), 2**13, math.prod(penalty.layout.shape) // 4)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for part in source.map(one, workers, cells=cells):
+            rhs[part.rhs[0]] += part.rhs[1]
+            sums += part[2:]
+            if known is not None:
+                gram = known.gram
+                continue
+            window, piece = part.gram
+            if isinstance(piece, float):
+                complete.append(part.gram)
+            elif gram is None and window is ...:
+                gram = piece
+            else:
+                gram = np.zeros(penalty.layout.shape) if gram is None else gram
+                gram[window] += piece
+    squares, weight, n_obs, deviance = sums.tolist()
+    checks.require_observations(int(n_obs), "table" if space.levels else "y")
+    if coef is None and not math.isfinite(squares):
+        source.refuse_infinite(workers, "table" if space.levels else "y")
+    if complete:
+        gram = _with_complete_blocks(gram, complete, space, penalty)
+    origin = np.zeros(penalty.shape) if coef is None else coef
+    rounding = (8 * EPS * np.abs(origin).max()) ** 2 * weight
+    return Equations(gram, rhs, squares, origin, n_obs, weight, rounding), deviance
+
+
+def _with_complete_blocks(
+    gram: Any, complete: Sequence[Any], space: Space, penalty: Penalty
+) -> Any:
+    """A complete block's Gram matrix is a Kronecker product, and needs no pass over its cells."""
+    levels: Any = space.levels
+    if gram is None and len({weight for _, weight in complete}) == 1:
+        grams = [basis.gram_at(x) for basis, x in zip(space.bases, levels)]
+        ratios = [own[0, 0] / basis.mass[0, 0] for own, basis in zip(grams, space.bases)]
+        errors = (
+            np.abs(own - r * b.mass).max() / own.max()
+            for own, r, b in zip(grams, ratios, space.bases)
+        )
+        if (len(grams) > 1 or space.bases[0].size <= 2000) and max(errors) < 1e-13:
+            return float(complete[0][1] * math.prod(ratios))
+        gram = np.zeros(penalty.layout.shape)
+        kronecker.add_product(gram.ravel(), grams, complete[0][1])
+        return gram
+    gram = np.zeros(penalty.layout.shape) if gram is None else gram
+    for index, weight in complete:
+        rows = [own.squared(b.band).window() for own, b in zip(space.rows(index), space.bases)]
+        sums = [contract(np.ones(len(own.first)), [own]) for _, own in rows]
+        gram[tuple(window for window, _ in rows)] += weight * reduce(np.multiply.outer, sums)
+    return gram
+
+
+def gaussian_equations(
+    source: Source, space: Space, penalty: Penalty, workers: int, known: Equations | None = None
+) -> Equations:
+    """About the unpenalised fit, with a second pass if moving there cancelled too many digits."""
+    raw = accumulate(source, space, penalty, workers, known=known)[0]
+    equations = raw.detrended(penalty)
+    if equations.squares < 1e-3 * raw.squares:
+        equations = accumulate(source, space, penalty, workers, equations.origin, known=raw)[
+            0
+        ].detrended(penalty)
+    return equations

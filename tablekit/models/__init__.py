@@ -1,0 +1,1 @@
+"""The functions that fit smooth models, and the reading of their arguments."""

@@ -1,0 +1,216 @@
+"""Reading the data and the options of a smoother."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import Array
+from tablekit._core.labels.axes import Axes, shown
+from tablekit._core.losses.families import FAMILIES, Bisquare, Family, NegativeBinomial
+from tablekit._core.reading.dense import read_dense
+from tablekit._core.refusals import refuse_if
+from tablekit._core.sources.blocks import Block, refuse
+from tablekit._core.sources.dask_source import is_lazy
+from tablekit._core.sources.overlap import traces_of
+from tablekit._core.sources.source import CodedSource, Source
+from tablekit._core.table import Table
+from tablekit._core.threads import ordered_map
+from tablekit.models.positions import Columns, Sites, points_source
+from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, PSpline, resized
+from tablekit.terms.coordinates import Scale, as_numbers, by_label, scale_of_column
+
+_MOST_DISTINCT = 2**22  # coordinates that come back from a cluster to place the knots
+
+
+class Located(NamedTuple):
+    sites: Sites
+    scales: list[Scale]
+    distinct: list[Array]
+
+
+def read_family(family: str, theta: Any, robust: bool, exposure: Any) -> Family:
+    kind = FAMILIES[checks.choice("family", family, FAMILIES)]
+    refuse_if(checks.flag("robust", robust) and kind is not Family, "robust family")
+    refuse_if(exposure is not None and not kind.counts, "exposure")
+    refuse_if(theta is not None and kind is not NegativeBinomial, "theta")
+    if theta is not None:
+        return NegativeBinomial(checks.number("theta", theta, positive=True))
+    return Bisquare() if robust else kind()
+
+
+def read_bases(axes: Axes, k: Any, bases: Any, penalty: Any) -> list[Any]:
+    specs = [Cubic() if spec is None else spec for spec in axes.per_axis("bases", bases)]
+    for axis, (spec, size) in enumerate(zip(specs, axes.per_axis("k", k))):
+        if not isinstance(spec, Basis):
+            raise TypeError(f"bases must be like tk.Cubic() or tk.Whittaker(), not {spec!r}")
+        sized, own = isinstance(spec, Cubic | Cyclic | PSpline), getattr(spec, "k", None)
+        # One k for all axes passes over those that have their size already.
+        if size is None or (not np.iterable(k) and (own or not sized) and len(specs) > 1):
+            continue
+        if not sized or own not in (None, size):
+            raise ValueError(
+                f"k={size} conflicts with {spec!r} on {axes.title(axis)}; give one of the two"
+            )
+        specs[axis] = resized(spec, size)
+    if penalty is not None:
+        checks.choice("penalty", penalty, ("integral", "levels", "knots"))
+        refuse_if(not any(isinstance(spec, Cubic | Cyclic) for spec in specs), "penalty")
+    return specs
+
+
+def read_lam(axes: Axes, lam: Any) -> Array:
+    lam = lam.item() if isinstance(lam, np.ndarray) and not lam.ndim else lam
+    return np.array(
+        [np.nan if one is None else checks.number("lam", one) for one in axes.per_axis("lam", lam)]
+    )
+
+
+def _sorted_distinct(x: Array) -> Array:
+    if len(x) < 2 or (x[1] > x[0] and (x[1:] > x[:-1]).all()):
+        return x
+    x = np.sort(x)
+    fresh = x[1:] != x[:-1]
+    return x if fresh.all() else x[np.append(True, fresh)]
+
+
+def locate_table(table: Table, specs: Sequence[Any], coords: Any, workers: int) -> Located:
+    axes, levels, scales = table._axes, [], []
+    for axis, (spec, given) in enumerate(
+        zip(specs, axes.per_axis("coords", coords, of_arrays=True))
+    ):
+        labels, title = axes.labels[axis], axes.title(axis)
+        if given is not None:
+            x, scale = _given_coordinates(axes, axis, given)
+            table = table._guarding(traces_of(given))
+        elif labels is None:
+            x, scale = np.arange(float(axes.shape[axis])), Scale()
+        elif not isinstance(spec, Factor):
+            x, scale = scale_of_column(labels, False, f"the labels of {title}")
+        if isinstance(spec, Factor):
+            x, scale = np.arange(float(axes.shape[axis])), by_label(axes.levels(axis), True)
+        if not np.isfinite(x).all():
+            place = int(np.isfinite(x).argmin())
+            raise ValueError(
+                f"{title} has the coordinate {x[place]} at position {place}; it must be finite"
+            )
+        levels.append(x)
+        scales.append(scale)
+    distinct = list(map(_sorted_distinct, levels))
+    for axis, spec in enumerate(specs):
+        if isinstance(spec, Factor):
+            distinct[axis] = _observed_levels(table._source, axis, workers)
+    return Located(Sites(table, levels), scales, distinct)
+
+
+def _given_coordinates(axes: Axes, axis: int, given: Any) -> tuple[Array, Scale]:
+    x, dated, zone = as_numbers(given, f"coords for {axes.title(axis)}")
+    if len(x) != axes.shape[axis]:
+        raise ValueError(
+            f"coords has {len(x)} entries for {axes.title(axis)}, "
+            f"which has {axes.shape[axis]} levels"
+        )
+    labels = axes.labels[axis]
+    if checks.is_from(given, "pandas", "Series") and not checks.is_from(
+        given.index, "pandas", "RangeIndex"
+    ):
+        own = Axes(x.shape, (labels,), (axes.names[axis],))
+        x = own.aligned(x, Axes(x.shape, (given.index,), (None,)), "coords")
+    x = x.copy()  # the caller may go on to change the array
+    return x, Scale(dated, labels, x, zone=zone)
+
+
+def _observed_levels(source: Source, axis: int, workers: int) -> Array:
+    def levels(block: Block) -> Array:
+        present = ~np.isnan(block.values)
+        if source.long:
+            return np.unique(block.codes[axis][present])
+        return block.codes[axis].ravel()[
+            np.moveaxis(present, axis, 0).reshape(present.shape[axis], -1).any(axis=1)
+        ]
+
+    found = np.unique(np.concatenate(list(source.map(levels, workers)))).astype(float)
+    checks.require_observations(len(found), "table")
+    return found
+
+
+def read_points(
+    x: Columns, y: Any, factors: Sequence[bool], weights: Any, exposure: Any
+) -> tuple[Table, list[Scale]]:
+    axes = Axes((0,) * len(x.columns), (None,) * len(x.columns), x.names)
+    coordinates, scales = [], []
+    for axis, (column, factor) in enumerate(zip(x.columns, factors)):
+        if is_lazy(column) and factor:
+            raise TypeError("a Factor axis needs x in memory; compute it first")
+        name = (
+            "x"
+            if len(factors) == 1
+            else f"column {shown(axis if x.names[axis] is None else x.names[axis])} of x"
+        )
+        numbers, scale = (
+            (column, Scale()) if is_lazy(column) else scale_of_column(column, factor, name)
+        )
+        coordinates.append(numbers)
+        scales.append(scale)
+    values, own = read_dense(y, "y", hints=False)
+    quantity, units = own.quantity, own.units
+    if len(own.shape) == 2 and own.shape[1] == 1:
+        values, own = values[:, 0], Axes(own.shape[:1], own.labels[:1], own.names[:1], own.library)
+    lengths = {len(one) for one in coordinates}
+    if len(own.shape) != 1 or lengths != {own.shape[0]}:
+        raise ValueError(
+            f"x has {max(lengths, default=0)} points, but y has shape {own.shape}; "
+            "give one value per point"
+        )
+    checks.require_observations(own.shape[0], "y")
+    records = x.index if x.like is None else x.like
+    if records is not None:
+        index = x.index if x.like is None else x.like.labels[0]
+        values = Axes(own.shape, (index,), (None,)).aligned(values, own, "y")
+    elif own.library != "numpy":
+        records = own if own.library == "xarray" else own.labels[0]
+    library = "numpy" if records is None else "xarray" if isinstance(records, Axes) else "pandas"
+    table = Table._of(
+        points_source(coordinates, values),
+        replace(axes, records=records, library=library, quantity=quantity, units=units),
+    )
+    extras = (
+        a if a is None else table._matching(a, name)
+        for name, a in (("weights", weights), ("exposure", exposure))
+    )
+    inputs = x.inputs + traces_of(y, weights, exposure)
+    return Table._of(
+        points_source(coordinates, values, *extras, inputs=inputs), table._axes
+    ), scales
+
+
+def distinct_coordinates(source: Source, workers: int) -> list[Array]:
+    """For each axis of scattered points, the sorted coordinates of those that are not missing."""
+    if isinstance(source, CodedSource):
+        missing = np.isnan(source.block((slice(0, source.size),)).values)
+        present = ~missing if missing.any() else slice(None)
+        workers = workers if source.size > 2**15 else 1
+        found = list(ordered_map(lambda x: _sorted_distinct(x[present]), source.codes, workers))
+    else:
+        found = _distinct_on_cluster(source, workers)
+    checks.require_observations(len(found[0]), "y")
+    return found
+
+
+def _distinct_on_cluster(source: Source, workers: int) -> list[Array]:
+    """Beyond a cap, the ends and a sample of the values, which hashing keeps consistent."""
+    share = min(1.0, _MOST_DISTINCT / source.size)
+
+    def distinct(block: Block) -> list[Array]:
+        for x in block.codes:
+            refuse(np.isinf(x), x, block.place, "x", "coordinates must be finite")
+        found = [np.unique(x) for x in block.observed().codes]
+        for axis, x in enumerate(found):
+            if len(x) > 2**12:
+                hashed = x.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(11)
+                found[axis] = np.concatenate([x[[0, -1]], x[hashed <= share * 2.0**53]])
+        return found
+
+    return [np.unique(np.concatenate(parts)) for parts in zip(*source.map(distinct, workers))]

@@ -1,0 +1,255 @@
+"""Tensor-product smooths of tables and of scattered points."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.fit import bound_to
+from tablekit._core.labels.axes import Axes, shown
+from tablekit._core.losses.families import Family, NegativeBinomial
+from tablekit._core.refusals import refuse_if
+from tablekit._core.table import as_table
+from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
+from tablekit.engine import solvers
+from tablekit.engine.basis_size import Sizer, planned_layout
+from tablekit.engine.irls import MAX_ITER, TOL, Fitted, Settings, Smoother
+from tablekit.engine.tensor_equations import UndeterminedLevel
+from tablekit.models import inputs
+from tablekit.models.positions import Sites, split_columns
+from tablekit.models.results.smooth import SmoothFit
+from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.bases import Factor, Placement, in_zone
+from tablekit.terms.tensor_basis import Space
+
+
+def smooth_table(
+    table: Any,
+    *,
+    coords: Any = None,
+    k: Any = None,
+    bases: Any = None,
+    lam: Any = None,
+    method: str = "reml",
+    penalty: str | None = None,
+    weights: Any = None,
+    family: str = "gaussian",
+    exposure: Any = None,
+    theta: float | None = None,
+    robust: bool = False,
+    solver: str = "auto",
+    tol: float = TOL,
+    max_iter: int = MAX_ITER,
+    rng: Any = None,
+    workers: int | None = None,
+    progress: Progress = None,
+) -> SmoothFit:
+    """Smooth a table with a tensor-product penalised spline, one `lam` per axis.
+
+    The fit minimises the weighted sum of squares (or the deviance) plus, for each axis, `lam`
+    times its roughness. A Gaussian fit reads the table once; the rest of the cost depends on the
+    number of coefficients alone.
+
+    Options marked *per axis* take one value for all axes, a sequence, or a dict by axis name.
+
+    Parameters
+    ----------
+    table : table_like
+        Any number of axes, with levels in any order; dense or long. NaN marks a missing cell.
+    coords : array_like, per axis, optional
+        Where the levels lie. By default, labels that are or spell numbers or ISO dates; an ordered
+        categorical's order; or, without labels, positions. Dates count in days.
+    k : int, per axis, optional
+        The number of coefficients. By default, enough for the data.
+    bases : Cubic, Cyclic, PSpline, Whittaker or Factor, per axis, optional
+    lam : float, per axis, optional
+        Fixed smoothing parameters, in the data's units. Entries of None are chosen.
+    method : {"reml", "gcv"}
+        How `lam` is chosen.
+    penalty : {"levels", "integral", "knots"}, optional
+        How one axis's roughness is summed over the others: along the table's own rows and
+        columns (the default), over the whole box, or at the knots as mgcv's ``te`` does.
+    weights : array_like, optional
+        The precision of each cell; for ``"binomial"``, the number of trials.
+    family : str
+        ``"gaussian"``, ``"poisson"``, ``"quasipoisson"``, ``"binomial"``, ``"gamma"`` or
+        ``"negative_binomial"``.
+    exposure : array_like, optional
+        What each count is a rate of.
+    theta : float, optional
+        The negative binomial's shape; by default it is estimated.
+    robust : bool
+        Use the bisquare loss, so that outliers spoil neither the fit nor `lam`.
+    solver : {"auto", "diagonal", "banded", "iterative"}
+    tol : float
+        Stop when a step would move the fit by about this many standard errors.
+    max_iter : int
+    rng : seed or Generator, optional
+        For the iterative solver's traces.
+    workers, progress
+        As in `median_polish`.
+
+    Returns
+    -------
+    SmoothFit
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 3, 40)
+    >>> truth = np.outer(np.sin(x), np.cos(x))
+    >>> noisy = np.random.default_rng(0).normal(truth, 0.2)
+    >>> fit = tk.smooth_table(noisy)
+    >>> bool(np.std(fit.fitted() - truth) < 0.04), round(fit.scale**0.5, 1)
+    (True, 0.2)
+    """
+    loss = inputs.read_family(family, theta, robust, exposure)
+    table = as_table(table, weights, exposure)
+    refuse_if(table._source.exposure is not None and not loss.counts, "exposure")
+    specs = inputs.read_bases(table._axes, k, bases, penalty)
+    settings = _settings(
+        table._axes, specs, lam, method, loss, theta, solver, tol, max_iter, rng, not table._long
+    )
+    with table._naming_cells():
+        located = inputs.locate_table(table, specs, coords, count_workers(workers))
+    return _smooth(located, specs, penalty or "levels", settings, workers, progress)
+
+
+def smooth_points(
+    x: Any,
+    y: Any,
+    *,
+    k: Any = None,
+    bases: Any = None,
+    lam: Any = None,
+    method: str = "reml",
+    penalty: str | None = None,
+    weights: Any = None,
+    family: str = "gaussian",
+    exposure: Any = None,
+    theta: float | None = None,
+    robust: bool = False,
+    solver: str = "auto",
+    tol: float = TOL,
+    max_iter: int = MAX_ITER,
+    rng: Any = None,
+    workers: int | None = None,
+    progress: Progress = None,
+) -> SmoothFit:
+    """Smooth scattered points with a tensor-product penalised spline, one `lam` per axis.
+
+    No design matrix is formed: each point costs ``10**axes`` operations, once.
+
+    Parameters
+    ----------
+    x : array_like or dataframe, shape (n,) or (n, axes)
+        Numbers or dates; labels on a `Factor` axis. A point with NaN is missing.
+    y : array_like, shape (n,)
+    penalty : {"integral", "levels", "knots"}, optional
+        The default is ``"integral"``.
+    k, bases, lam, method, weights, family, exposure, theta, robust
+        As in `smooth_table`.
+    solver, tol, max_iter, rng, workers, progress
+        Likewise.
+
+    Returns
+    -------
+    SmoothFit
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.uniform(0, 3, (2000, 2))
+    >>> fit = tk.smooth_points(x, rng.normal(np.sin(x[:, 0]) * x[:, 1], 0.1), k=12)
+    >>> fit.predict([[np.pi / 2, 2]]).round(1)
+    array([2.])
+    """
+    loss = inputs.read_family(family, theta, robust, exposure)
+    columns = split_columns(x)
+    if not columns.columns:
+        raise ValueError("x has no columns; it needs one for each axis")
+    axes = Axes((0,) * len(columns.names), (None,) * len(columns.names), columns.names)
+    specs = inputs.read_bases(axes, k, bases, penalty)
+    settings = _settings(axes, specs, lam, method, loss, theta, solver, tol, max_iter, rng, False)
+    factors = [isinstance(spec, Factor) for spec in specs]
+    table, scales = inputs.read_points(columns, y, factors, weights, exposure)
+    with table._naming_cells():
+        distinct = inputs.distinct_coordinates(table._source, count_workers(workers))
+    located = inputs.Located(Sites(table, None), scales, distinct)
+    return _smooth(located, specs, penalty or "integral", settings, workers, progress)
+
+
+def _settings(
+    axes: Axes,
+    specs: Sequence[Any],
+    lam: Any,
+    method: str,
+    family: Family,
+    theta: float | None,
+    solver: str,
+    tol: float,
+    max_iter: int,
+    rng: Any,
+    gridded: bool,
+) -> Settings:
+    checks.choice("method", method, ("reml", "gcv"))
+    checks.choice("solver", solver, ("auto", *solvers.SOLVERS))
+    refuse_if(solver == "iterative" and method == "gcv", "iterative gcv")
+    if len(specs) > 2:
+        sizes = [getattr(spec, "k", 1) or 2 for spec in specs]
+        solvers.require_room(planned_layout(specs, sizes), solver, gridded)
+    estimate_theta = isinstance(family, NegativeBinomial) and theta is None
+    seed = 0 if rng is None else int(checks.generator(rng).integers(2**62))
+    return Settings(
+        inputs.read_lam(axes, lam),
+        method,
+        family,
+        estimate_theta,
+        solver,
+        *checks.stopping(tol, max_iter),
+        seed,
+    )
+
+
+def _smooth(
+    located: inputs.Located,
+    specs: Sequence[Any],
+    penalty: str,
+    settings: Settings,
+    workers: int | None,
+    progress: Progress,
+) -> SmoothFit:
+    table, levels = located.sites
+    source, threads = table._source, count_workers(workers)
+    specs = [in_zone(spec, scale.zone) for spec, scale in zip(specs, located.scales)]
+    placements = [
+        Placement(
+            table._axes.title(axis), distinct, distinct if levels is None else levels[axis], penalty
+        )
+        for axis, distinct in enumerate(located.distinct)
+    ]
+
+    def count() -> int:
+        return sum(
+            source.map(lambda b: b.values.size - np.count_nonzero(np.isnan(b.values)), threads)
+        )
+
+    def run(bases: Sequence[Compiled]) -> Fitted:
+        return Smoother(source, Space(bases, levels), settings, threads, tick).run()
+
+    with table._naming_cells(), serial_blas, reporting(progress, "smooth") as tick:
+        try:
+            bases, fitted, capped = Sizer(specs, placements, settings.solver, not source.long).fit(
+                count, run
+            )
+        except UndeterminedLevel as error:
+            message, places = error.args
+            named = []
+            for axis, x in places.items():
+                labels = located.scales[axis].labels if located.scales[axis].by_label else None
+                named.append(
+                    f"{shown(x if labels is None else labels[int(x)])} of {table._axes.title(axis)}"
+                )
+            raise ValueError(f"at level {', '.join(named)}, {message}; drop that level") from None
+    shared = {"_bases": bases, "_levels": levels, "_scales": located.scales, "_capped": capped}
+    return SmoothFit._of(fitted, settings, **shared, **bound_to(table, workers))

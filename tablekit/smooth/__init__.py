@@ -1,1 +1,0 @@
-"""Penalised splines for tables and scattered points."""

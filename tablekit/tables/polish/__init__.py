@@ -1,0 +1,1 @@
+"""Median polish, of one table or of many."""

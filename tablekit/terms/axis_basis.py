@@ -1,0 +1,111 @@
+"""The one form that every basis takes once it has seen its axis."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.sources.source import BLOCK
+from tablekit._core.threads import cached, even_slices
+from tablekit.linalg._kronecker import Modes, modes_of
+from tablekit.linalg._tensor import band_to_dense
+from tablekit.terms.pieces import Pieces
+from tablekit.terms.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    spec: Any  # the public basis, with nothing left to choose
+    size: int
+    band: int  # the width of `roughness` and `mass`
+    pieces: Pieces | None = None
+    levels: Array | None = None  # in the place of pieces, for one coefficient per level
+    root: Rows | None = None  # of the roughness; None where nothing is penalised
+    null: Array | None = None  # columns that span what is not penalised; None for everything
+    order: int = 2  # of the derivative or difference that is penalised
+    length: float = 1.0  # of the axis, in the units of that derivative
+    spacing: float = 1.0  # of typical knots, likewise
+    integral: Array | None = None  # the mass; None for an identity
+
+    @property
+    def cyclic(self) -> bool:
+        return self.pieces is not None and self.pieces.period > 0
+
+    @property
+    def nullity(self) -> int:
+        return self.size if self.null is None else self.null.shape[1]
+
+    @cached
+    def roughness(self) -> Array:
+        return np.zeros((self.size, self.band)) if self.root is None else self.root.gram(self.band)
+
+    @cached
+    def mass(self) -> Array:
+        if self.integral is not None:
+            return self.integral
+        identity = np.zeros((self.size, self.band))
+        identity[:, 0] = 1
+        return identity
+
+    @cached
+    def volume(self) -> float:
+        """The mass of the constant one."""
+        if self.integral is None:
+            return float(self.size)
+        return float(2 * self.integral.sum() - self.integral[:, 0].sum())
+
+    @cached
+    def dense_mass(self) -> Array | None:
+        return None if self.integral is None else band_to_dense(self.integral)
+
+    @cached
+    def modes(self) -> Modes:
+        if self.root is None and self.integral is None:
+            return Modes(np.zeros(self.size))
+        root = np.empty((0, self.size)) if self.root is None else self.root.dense()
+        mass = np.eye(self.size) if self.dense_mass is None else self.dense_mass
+        return modes_of(root, mass, self.nullity)
+
+    @property
+    def crowding(self) -> float:
+        """How many times closer typical knots are than even ones."""
+        return max(self.length / (self.size * self.spacing), 1.0)
+
+    def abscissae(self) -> Array:
+        """Where each coefficient stands, in the sense in which the penalty finds a line smooth."""
+        if self.null is not None and self.null.shape[1] > 1:
+            return self.null[:, 1]
+        return np.arange(float(self.size))
+
+    def extremes(self) -> tuple[float, float]:
+        """Roughly, the logs of the least and of a typical greatest roughness per unit mass."""
+        unit = math.log(self.length / self.volume)
+        softest = 2 * self.order * math.log((self.order + 1) * math.pi / 2 / self.length)
+        # Where knots are close, so are the data.
+        stiffest = 2 * self.order * math.log(2.5 / self.spacing) - math.log(self.crowding)
+        return unit + softest, unit + max(stiffest, softest)
+
+    def rows(self, x: Array, derivative: int = 0, fill: float = 0.0) -> Rows:
+        """The basis at x; `fill` where x is NaN, or is not one of the levels."""
+        if self.pieces is not None:
+            return self.pieces.rows(x, derivative, fill)
+        first, found = self.find_levels(x)
+        return Rows(first, np.where(found, 1.0, fill)[:, None], self.size)
+
+    def find_levels(self, x: Array) -> tuple[Array, Array]:
+        levels: Any = self.levels
+        # A table's block is usually a run of the levels themselves.
+        start = int(np.searchsorted(levels, x[0])) if len(x) else 0
+        if np.array_equal(levels[start : start + len(x)], x):
+            return np.arange(start, start + len(x)), np.ones(len(x), bool)
+        above = np.searchsorted(levels, x).clip(max=self.size - 1)
+        below = (above - 1).clip(0)
+        first = np.where(x - levels[below] < levels[above] - x, below, above)
+        return first, np.abs(levels[first] - x) <= 1e-9 * (levels[-1] - levels[0]) / self.size
+
+    def gram_at(self, x: Array) -> Array:
+        """B'B over some coordinates."""
+        parts = even_slices(len(x), BLOCK)
+        return np.asarray(sum(self.rows(x[part]).gram(self.band) for part in parts))

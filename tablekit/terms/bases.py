@@ -1,0 +1,293 @@
+"""The bases that an axis can have."""
+
+import copy
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import Array
+from tablekit._core.labels.times import Zone
+from tablekit._core.refusals import refuse_if
+from tablekit._kernels import banded
+from tablekit.linalg._tensor import TensorLayout
+from tablekit.terms import pieces
+from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.coordinates import as_numbers
+from tablekit.terms.rows import Rows
+
+
+class Placement(NamedTuple):
+    """What a basis needs to know of its axis."""
+
+    title: str
+    distinct: Array  # the sorted coordinates
+    levels: Array  # those of a table's levels; for points, the distinct ones
+    penalty: str
+
+
+def _check_k(k: Any, least: int) -> None:
+    if k is not None:
+        checks.integer("k", k, least)
+
+
+def _increasing(spec: Any, name: str, least: int, most: float = np.inf) -> Array:
+    values = getattr(spec, name)
+    numbers, dated, _ = as_numbers(values, name)
+    if dated:
+        # Times without a zone are read again once the axis's zone is known.
+        vars(spec).setdefault("_dates", {})[name] = copy.copy(values)
+    if not least <= len(numbers) <= most or not (
+        np.isfinite(numbers).all() and (np.diff(numbers) > 0).all()
+    ):
+        count = f"{least} or more" if most > least else least
+        raise ValueError(f"{name} must be {count} finite, increasing values, not {values!r}")
+    return numbers.copy()
+
+
+def resized(spec: Any, k: int) -> Any:
+    return replace(spec, k=k, **vars(spec).get("_dates", {}))
+
+
+def in_zone(spec: Any, zone: Zone) -> Any:
+    """The basis, with the times among its knots, bounds or period read in an axis's zone."""
+    dates = vars(spec).get("_dates")
+    if zone is None or not dates:
+        return spec
+    numbers = {name: as_numbers(given, name, zone).values for name, given in dates.items()}
+    return replace(spec, **numbers)
+
+
+def _middle(values: Array) -> float:
+    return float(np.sort(values)[len(values) // 2])
+
+
+def _cubic_spline(
+    spec: Any, own: pieces.Pieces, knots: Array, null: Array, axis: Placement
+) -> Compiled:
+    band, gaps = own.powers.shape[2], knots[1:] - knots[:-1]
+    mass = None
+    if axis.penalty == "knots":
+        mass = own.rows(knots[:-1] if own.period else knots).gram(band)
+    elif axis.penalty == "levels" and len(axis.distinct) >= max(own.size, 2):
+        spacing = (axis.distinct[-1] - axis.distinct[0]) / (len(axis.distinct) - 1)
+        mass = Compiled(spec, own.size, band, own).gram_at(axis.levels) * spacing
+        mass = mass if _is_regular(mass, own.period > 0) else None
+    if mass is None:
+        mass = own.quadrature(4).gram(band)
+    curved = own.size > null.shape[1]
+    root = own.quadrature(2, derivative=2) if curved else None
+    return Compiled(
+        spec, own.size, band, own, None, root, null, 2, knots[-1] - knots[0], _middle(gaps), mass
+    )
+
+
+def _is_regular(mass: Array, cyclic: bool) -> bool:
+    layout = TensorLayout([len(mass)], [mass.shape[1]], [cyclic])
+    factor = layout.assemble(mass)
+    factor[:, 0] *= 1 - 1e-7
+    return not banded.cholesky(factor, layout.bandwidth)
+
+
+def _differenced(spec: Any, places: Array, order: int, band: int, **form: Any) -> Compiled:
+    """A basis penalised by the divided differences of coefficients at `places`."""
+    size = len(places)
+    if size <= order:
+        return Compiled(spec, size, band, **form)
+    places = (places - places[0]) * ((size - 1) / (places[-1] - places[0]))
+    gaps = np.diff(places)
+    even = np.abs(gaps - 1).max() < 1e-9
+    root = np.ones((1 if even else size, 1))
+    for step in range(1, order + 1):
+        later, earlier = (root, root) if even else (root[1:], root[:-1])
+        root = np.pad(later, ((0, 0), (1, 0))) - np.pad(earlier, ((0, 0), (0, 1)))
+        root *= 1 if even else step / (places[step:] - places[:-step])[:, None]
+    rows = Rows(np.arange(size - order), np.tile(root, (size - order, 1)) if even else root, size)
+    null = np.polynomial.legendre.legvander(places * (2 / (size - 1)) - 1, order - 1)
+    spacing = 1.0 if even else _middle(gaps)
+    return Compiled(
+        spec, size, band, root=rows, null=null, order=order, length=size, spacing=spacing, **form
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Cubic:
+    """Natural cubic splines, penalised by their integrated squared curvature.
+
+    They continue as straight lines beyond the end knots.
+
+    Parameters
+    ----------
+    k : int, optional
+        The number of knots, placed at evenly spaced quantiles of the distinct values.
+        Two give a line. By default it is chosen from the data.
+    knots : array_like, optional
+        The knots themselves.
+    """
+
+    k: int | None = None
+    _: KW_ONLY
+    knots: Any = None
+
+    def __post_init__(self) -> None:
+        _check_k(self.k, 2)
+        if self.knots is not None:
+            _set_knots(self, 2)
+
+    def __repr__(self) -> str:
+        return f"Cubic(k={self.k})"
+
+    def _sizes(self, distinct: int) -> tuple[int, int]:
+        return min(2, distinct), distinct
+
+    def _compile(self, k: int, axis: Placement) -> Compiled:
+        knots, count = self.knots, len(axis.distinct)
+        if knots is None:
+            refuse_if(k > count, "k", k=k, distinct=count, axis=axis.title)
+            if k == 1:
+                return Compiled(self, 1, 1, pieces.constant(axis.distinct[0]), null=np.ones((1, 1)))
+            below, share = np.divmod(np.arange(k) * (count - 1), k - 1)
+            low, high = axis.distinct[below], axis.distinct[np.minimum(below + 1, count - 1)]
+            knots = low + (high - low) * (share / (k - 1))
+            if (knots[1:] <= knots[:-1]).any():
+                raise ValueError(f"values of {axis.title} differ by rounding only; round them")
+        own, line = pieces.natural_cubic(knots)
+        null = np.ones((k, 2))
+        null[:, 1] = (line - line.mean()) / line[-1]
+        return _cubic_spline(_resolved(self, k=k, knots=knots), own, knots, null, axis)
+
+
+def _set_knots(spec: Any, least: int) -> None:
+    knots = _increasing(spec, "knots", least)
+    if spec.k not in (None, len(knots)):
+        raise ValueError(f"k={spec.k}, but {len(knots)} knots are given; give one of the two")
+    vars(spec).update(k=len(knots), knots=knots)
+
+
+def _resolved(spec: Any, **chosen: Any) -> Any:
+    """A copy with the library's own choices, which need no checks."""
+    copy = object.__new__(type(spec))
+    vars(copy).update(vars(spec), **chosen)
+    return copy
+
+
+@dataclass(frozen=True, eq=False)
+class Cyclic:
+    """Periodic cubic splines, penalised by their integrated squared curvature.
+
+    Parameters
+    ----------
+    k : int, optional
+        The number of functions, on even knots. mgcv's ``bs="cc"`` counts one more.
+    period : (start, end)
+        Two coordinates that are the same place: ``(1, 13)`` for the months 1 to 12.
+    knots : array_like, optional
+        The knots themselves, within one period.
+    """
+
+    k: int | None = None
+    _: KW_ONLY
+    period: Any
+    knots: Any = None
+
+    def __post_init__(self) -> None:
+        _check_k(self.k, 3)
+        start, end = map(float, _increasing(self, "period", 2, 2))
+        vars(self)["period"] = start, end
+        if self.knots is not None:
+            knots = _increasing(self, "knots", 3)
+            if knots[0] < start or knots[-1] > end:
+                raise ValueError(f"knots must lie within the period {self.period}")
+            vars(self)["knots"] = knots[:-1] if knots[-1] - knots[0] == end - start else knots
+            _set_knots(self, 3)
+
+    def __repr__(self) -> str:
+        return f"Cyclic(k={self.k}, period={self.period})"
+
+    def _sizes(self, distinct: int) -> tuple[int, int]:
+        return 3, max(3, distinct)
+
+    def _compile(self, k: int, axis: Placement) -> Compiled:
+        (start, end), seen = self.period, axis.distinct
+        counted = (start != 0 or len(seen) == end + 1) and (seen % 1 == 0).all() and len(seen) > 2
+        if counted and seen[-1] - seen[0] == end - start:
+            raise ValueError(
+                f"period=({start:g}, {end:g}) makes {seen[0]:g} and {seen[-1]:g} of {axis.title} "
+                f"the same place; use period=({start:g}, {end + 1:g}) or, if they are the same, "
+                f"replace {seen[-1]:g} by {seen[0]:g}"
+            )
+        knots = np.linspace(start, end, k, endpoint=False) if self.knots is None else self.knots
+        breaks = np.append(knots, knots[0] + (end - start))
+        spec = _resolved(self, k=k, knots=knots)
+        return _cubic_spline(spec, pieces.periodic_cubic(breaks), breaks, np.ones((k, 1)), axis)
+
+
+@dataclass(frozen=True, eq=False)
+class PSpline:
+    """B-splines on even knots, penalised by the differences of their coefficients.
+
+    Parameters
+    ----------
+    k : int, optional
+        The number of B-splines.
+    degree : int
+    order : int
+        Of the differences.
+    bounds : (low, high), optional
+        The range of the knots, beyond which the spline is straight; by default the data's.
+    """
+
+    k: int | None = None
+    _: KW_ONLY
+    degree: int = 3
+    order: int = 2
+    bounds: Any = None
+
+    def __post_init__(self) -> None:
+        checks.integer("order", self.order, 1)
+        _check_k(self.k, checks.integer("degree", self.degree, 0) + 1)
+        if self.bounds is not None:
+            vars(self)["bounds"] = tuple(map(float, _increasing(self, "bounds", 2, 2)))
+
+    def _sizes(self, distinct: int) -> tuple[int, int]:
+        least = max(self.degree, self.order) + 1
+        return least, max(least, distinct)
+
+    def _compile(self, k: int, axis: Placement) -> Compiled:
+        low, high = self.bounds or (float(axis.distinct[0]), float(axis.distinct[-1]))
+        if low == high:
+            raise ValueError(f"{axis.title} has one distinct value; drop it, or give bounds")
+        own = pieces.even_b_splines(k, self.degree, low, high)
+        band = max(self.degree, min(self.order, k - 1)) + 1
+        spec = replace(self, k=k, bounds=(low, high))
+        return _differenced(spec, np.arange(float(k)), self.order, band, pieces=own)
+
+
+@dataclass(frozen=True, eq=False)
+class Whittaker:
+    """One coefficient per level, penalised by differences of `order`.
+
+    Uneven levels use divided differences, scaled to agree with plain ones in the even case.
+    The smooth is defined at the levels only.
+    """
+
+    order: int = 2
+
+    def __post_init__(self) -> None:
+        checks.integer("order", self.order, 1)
+
+    def _compile(self, k: int, axis: Placement) -> Compiled:
+        band = self.order + 1 if k > self.order else 1
+        return _differenced(self, axis.distinct, self.order, band, levels=axis.distinct.copy())
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """One coefficient per level, not smoothed: a separate curve for each, with shared `lam`."""
+
+    def _compile(self, k: int, axis: Placement) -> Compiled:
+        return Compiled(self, k, 1, levels=axis.distinct)
+
+
+Basis = Cubic | Cyclic | PSpline | Whittaker | Factor

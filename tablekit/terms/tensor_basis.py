@@ -1,0 +1,63 @@
+"""The tensor product of some bases, evaluated on blocks."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tablekit._core.checks import Array
+from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock
+from tablekit._core.sources.source import Source
+from tablekit._core.threads import even_slices
+from tablekit._kernels import splines
+from tablekit.linalg._tensor import TensorLayout
+from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.rows import Rows, expand
+
+_RUN = 2**14  # points whose rows stay in cache
+
+
+def layout_of(bases: Sequence[Compiled]) -> TensorLayout:
+    return TensorLayout(*zip(*((basis.size, basis.band, basis.cyclic) for basis in bases)))
+
+
+class Space(NamedTuple):
+    """Bases, and the coordinates of each axis's levels; None where blocks hold coordinates."""
+
+    bases: Sequence[Compiled]
+    levels: Sequence[Array] | None
+    derivative: Sequence[int] = ()
+    fill: float = 0.0
+
+    def rows(self, positions: Sequence[Any]) -> list[Rows]:
+        """At level numbers or slices of them, or at coordinates."""
+        if self.levels is not None:
+            positions = [levels[where] for levels, where in zip(self.levels, positions)]
+        orders = self.derivative or [0] * len(self.bases)
+        return [b.rows(x, order, self.fill) for b, x, order in zip(self.bases, positions, orders)]
+
+    def runs(self, block: CodedBlock) -> Iterator[tuple[slice, list[Rows]]]:
+        for part in even_slices(len(block.values), _RUN):
+            yield part, self.rows([code[part] for code in block.codes])
+
+    def windows(self, block: DenseBlock, squared: bool) -> tuple[tuple[slice, ...], list[Rows]]:
+        """The part of a tensor that a block touches, and its rows there in memory order."""
+        rows = self.rows(block.place)
+        if squared:
+            rows = [own.squared(basis.band) for own, basis in zip(rows, self.bases)]
+        window, local = zip(*(own.window() for own in rows))
+        return window, list(local[:: -1 if block.flipped else 1])
+
+    def values(self, coef: Array, block: Block) -> Array:
+        return Source.piece(partial(self.write, coef), block)
+
+    def write(self, tensor: Array, block: Block, out: Array, squared: bool = False) -> None:
+        """Evaluate coefficients or, if `squared`, variances from a folded covariance."""
+        if isinstance(block, CodedBlock):
+            for part, rows in self.runs(block):
+                splines.points(rows, tensor, out[part], squared, False)
+            return
+        window, rows = self.windows(block, squared)
+        if block.flipped:
+            expand(tensor[window].T, rows, out.T)
+        else:
+            expand(tensor[window], rows, out)

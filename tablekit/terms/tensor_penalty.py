@@ -1,0 +1,154 @@
+"""The penalties of a tensor product: their bands, their spectrum and their null space."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import Array
+from tablekit._core.threads import cached
+from tablekit._kernels import kronecker
+from tablekit.linalg._tensor import band_to_dense, band_to_sparse, interleaved, sparse_kron
+from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.rows import contract, expand
+from tablekit.terms.tensor_basis import layout_of
+
+_LARGEST_MODES = 8000  # a dense decomposition of a longer axis takes many minutes
+
+
+class Penalty:
+    def __init__(self, bases: Sequence[Compiled]) -> None:
+        self.bases, self.layout = bases, layout_of(bases)
+        self.shape = self.layout.sizes
+        self.axes = [axis for axis, basis in enumerate(bases) if basis.root is not None]
+        self.volume = math.prod(basis.volume for basis in bases)
+
+    @cached
+    def bands(self) -> list[list[Array]]:
+        """For each axis, the factors of its penalty."""
+        axes = range(len(self.bases))
+        return [
+            [b.roughness if a == axis else b.mass for a, b in zip(axes, self.bases)]
+            for axis in axes
+        ]
+
+    def add_to(self, tensor: Array, lam: Array) -> Array:
+        for axis in self.axes:
+            kronecker.add_product(tensor.ravel(), self.bands[axis], lam[axis])
+        return tensor
+
+    def _bent(self, lam: Array, coef: Array) -> Iterator[tuple[list[Any], Array, Array]]:
+        """E c and lam M E c for each axis's root E, which keeps its digits at any lam."""
+        for axis in self.axes:
+            roots = [b.root if a == axis else None for a, b in enumerate(self.bases)]
+            masses = [None if a == axis else b.dense_mass for a, b in enumerate(self.bases)]
+            bend = expand(coef, roots)
+            yield roots, bend, lam[axis] * kronecker.apply(masses, bend)
+
+    def value(self, lam: Array, coef: Array) -> float:
+        return float(sum(np.vdot(bend, moment) for _, bend, moment in self._bent(lam, coef)))
+
+    def force(self, lam: Array, coef: Array) -> Array:
+        """The whole penalty times the coefficients."""
+        return np.asarray(
+            sum(contract(moment, roots) for roots, _, moment in self._bent(lam, coef))
+        )
+
+    def mass_tensor(self, scale: float) -> Array:
+        tensor = np.zeros(self.layout.shape)
+        kronecker.add_product(tensor.ravel(), [basis.mass for basis in self.bases], scale)
+        return tensor
+
+    def sparse(self, axis: int) -> Any:
+        return sparse_kron([band_to_sparse(band) for band in self.bands[axis]])
+
+    def root(self, axis: int) -> Any:
+        """A sparse square root of one axis's penalty, whose rows lie within the band."""
+        factors = [
+            b.root.sparse() if a == axis and b.root else _mass_root(b)
+            for a, b in enumerate(self.bases)
+        ]
+        return sparse_kron(factors)
+
+    def nullity(self, lam: Array) -> int:
+        """How many directions are not penalised; NaN in `lam` counts as positive."""
+        return math.prod(
+            b.size if own == 0 else b.nullity for b, own in zip(self.bases, lam.tolist())
+        )
+
+    def log_range(self, weight: float) -> tuple[Array, Array]:
+        """For each axis, log lam that hardly smooths and that leaves little, given total weight."""
+        density = math.log(weight / self.volume)
+        return density - self._extremes[1] - 1, density - self._extremes[0] + 2
+
+    @cached
+    def _extremes(self) -> Array:
+        return np.array([basis.extremes() for basis in self.bases]).T
+
+    def capped(self, lam: Array, weight: float) -> Array:
+        """Beyond this cap the fit is its limit to rounding."""
+        return np.minimum(lam, np.exp(self.log_range(weight)[1] + 32))
+
+    # The rest needs each axis's modes, in which every penalty is diagonal.
+
+    @cached
+    def modes(self) -> list[Any]:
+        dense = (b.size for b in self.bases if b.root is not None or b.integral is not None)
+        longest = max(dense, default=0)
+        checks.require_memory(8.0 * longest**2, f"an axis of {longest:,} coefficients", "use Cubic")
+        if longest > _LARGEST_MODES:
+            raise ValueError(
+                f"an axis of {longest:,} coefficients cannot be smoothed together with another; "
+                f"use at most {_LARGEST_MODES:,}, with a Cubic or PSpline basis"
+            )
+        return [basis.modes for basis in self.bases]
+
+    @cached
+    def values(self) -> list[Array]:
+        """Each axis's roughness by mode."""
+        return [modes.values for modes in self.modes]
+
+    def to_modes(self, coef: Array) -> Array:
+        return kronecker.apply([modes.inverse for modes in self.modes], coef)
+
+    def from_modes(self, amounts: Array) -> Array:
+        return kronecker.apply([modes.vectors for modes in self.modes], amounts)
+
+    def forces_to_modes(self, forces: Array) -> Array:
+        return kronecker.apply([modes.vectors for modes in self.modes], forces, True)
+
+    def forces_from_modes(self, amounts: Array) -> Array:
+        return kronecker.apply([modes.inverse for modes in self.modes], amounts, True)
+
+    def spectrum(self, lam: Array) -> "Spectrum":
+        return Spectrum(self.values, lam)
+
+
+class Spectrum:
+    """The penalty at some `lam`, mode by mode."""
+
+    def __init__(self, values: Sequence[Array], lam: Array) -> None:
+        self.values, self.lam = values, lam
+        self.total, self.logdet = kronecker.spectrum(values, lam)
+
+    @cached
+    def shares(self) -> Array:
+        """Each axis's share of each mode, as axes x modes; zero in the null space."""
+        return kronecker.shares(self.values, self.lam, self.total.ravel())
+
+    def relative_logdet(self, weight: float) -> float:
+        """The log determinant of ``weight + penalty``, less the penalty's own."""
+        return kronecker.spectrum(self.values, self.lam, weight)[1] - self.logdet
+
+
+def _mass_root(basis: Compiled) -> Any:
+    from scipy import sparse
+
+    if basis.integral is None:
+        return sparse.eye_array(basis.size, format="csr")
+    place = interleaved(basis.size) if basis.cyclic else np.arange(basis.size)
+    order = np.argsort(place)
+    lower = np.linalg.cholesky(band_to_dense(basis.integral)[np.ix_(order, order)])
+    return sparse.csr_array(lower.T[:, place])
