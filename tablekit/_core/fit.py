@@ -30,7 +30,7 @@ class Fit:
     _axes: Axes
     _table: Table | None = None
     _workers: int | None = None
-    _form: tuple[str, ...] = ()  # which of "long", "weights" and "exposure" the data were or had
+    _form: tuple[str, ...] = ()  # which of "long", "weights", "exposure" and "offset" the data had
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -52,7 +52,7 @@ class Fit:
         if self._table is None:
             return ()
         source = self._table._source
-        return source.values, source.weights, source.exposure, *source.codes, *source.inputs
+        return *source.arrays, *source.codes, *source.inputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its data, to a versioned ``.npz`` file that `load` opens."""
@@ -87,11 +87,10 @@ class Fit:
                 f"data has {len(axes.shape)} axes, and the fit {len(self._axes.shape)}"
             )
         if not isinstance(source, CodedSource):
-            arrays = (source.values, source.weights, source.exposure)
-            values, weights, exposure = (
-                a if a is None else self._axes.aligned(a, axes, "data") for a in arrays
+            arrays = (
+                a if a is None else self._axes.aligned(a, axes, "data") for a in source.arrays
             )
-            source = dense_source(values, weights, exposure, source.inputs)
+            source = dense_source(*arrays, inputs=source.inputs)
             return Table._of(source, replace(self._axes, records=None))
         order = range(len(axes.shape))
         if None not in axes.names and set(axes.names) == set(self.names):
@@ -145,6 +144,7 @@ def bound_to(table: Table, workers: int | None) -> dict[str, Any]:
         "long": source.long,
         "weights": source.weights is not None,
         "exposure": source.exposure is not None,
+        "offset": source.offset is not None,
     }
     held = tuple(name for name, there in form.items() if there)
     return {"_axes": table._axes, "_table": table, "_workers": workers, "_form": held}

@@ -7,6 +7,7 @@ REFUSED = {
     "polish weights": "a median polish takes weights of 0 and 1 only; use additive for others",
     "weights twice": "weights= was given for a Table that has its own; pass them once",
     "exposure twice": "exposure= was given for a Table that has its own; pass it once",
+    "offset twice": "offset= was given for data that have their own; pass it once",
     "penalty": "penalty= applies to Cubic and Cyclic axes, and there is none; leave it out",
     "derivative": "a Whittaker or Factor axis is defined at its levels only, so has no derivative",
     "to_scipy": "to_scipy needs spline axes; Whittaker and Factor axes exist at their levels only",

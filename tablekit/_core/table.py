@@ -143,11 +143,8 @@ class Table(NDArrayOperatorsMixin):
             return self._of(flipped, self._axes.reversed())
         if not hasattr(source.values, "T"):
             raise TypeError("a stored array cannot be transposed; open it with dask.array first")
-        arrays = (source.values, source.weights, source.exposure)
-        values, weights, exposure = (a if a is None else a.T for a in arrays)
-        return self._of(
-            dense_source(values, weights, exposure, source.inputs), self._axes.reversed()
-        )
+        arrays = (a if a is None else a.T for a in source.arrays)
+        return self._of(dense_source(*arrays, inputs=source.inputs), self._axes.reversed())
 
     def to_pandas(self) -> Any:
         """A DataFrame or, for long tables and other than two axes, a Series."""
@@ -251,12 +248,14 @@ class Table(NDArrayOperatorsMixin):
         return records.aligned(*read_dense(other, argument, hints=False), argument)
 
     def _with(self, option: str, array: Any) -> "Table":
-        """This table with weights or exposure."""
+        """This table with weights, exposure or an offset."""
         if array is None:
             return self
         refuse_if(getattr(self._source, option) is not None, f"{option} twice")
         if option == "exposure" and np.isscalar(array):
             array = np.broadcast_to(checks.number(option, array), self.values.shape)
+        elif option == "offset" and np.isscalar(array):
+            array = np.broadcast_to(array, self.values.shape)
         inputs = self._source.inputs + traces_of(array)
         return self._replacing(**{option: self._matching(array, option)}, inputs=inputs)
 
@@ -267,7 +266,7 @@ class Table(NDArrayOperatorsMixin):
     def _replacing(self, **arrays: Any) -> "Table":
         source = self._source.replacing(**arrays)
         if not self._long:
-            source = dense_source(source.values, source.weights, source.exposure, source.inputs)
+            source = dense_source(*source.arrays, inputs=source.inputs)
         return self._of(source, self._axes)
 
     def _wrap(self, values: Any) -> Any:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
-from tablekit._core.losses.dispersion import better_theta
-from tablekit._core.losses.families import Bisquare, Family, Gamma, NegativeBinomial
+from tablekit._core.losses.families import Gamma, Gaussian
+from tablekit._core.losses.loss import Fitting, Loss
 from tablekit._core.losses.reweighting import Proposal, reweight
-from tablekit._core.losses.robust import robust_sigma
 from tablekit._core.sources.source import Source
 from tablekit.engine import solvers
 from tablekit.engine.robust_start import resistant_start
@@ -28,7 +27,6 @@ MAX_ITER = 200
 # For Gaussian noise, the bisquare's weighted squares over this many times its total weight
 # estimate the variance that makes the weighted fit's standard errors right.
 _BISQUARE_COUNT = 0.8603
-_SCALE_UPDATES = 8
 _ROBUST_CHOICES = 1
 
 
@@ -36,8 +34,7 @@ _ROBUST_CHOICES = 1
 class Settings:
     lam: Array  # NaN where it is to be chosen
     method: str = "reml"
-    family: Family = field(default_factory=Family)
-    estimate_theta: bool = False
+    family: Loss = field(default_factory=Gaussian)
     solver: str = "auto"
     tol: float = TOL
     max_iter: int = MAX_ITER
@@ -45,12 +42,12 @@ class Settings:
 
     @property
     def reweighted(self) -> bool:
-        return type(self.family) is not Family
+        return not self.family.least_squares
 
 
 class Fitted(NamedTuple):
     solution: Any
-    family: Family
+    family: Loss
     pearson: float  # per residual degree of freedom
     score: float
     n_obs: int
@@ -84,12 +81,12 @@ class Smoother:
         if not settings.reweighted:
             _, converged, n_iter = self._select(self._gaussian(source), settings.max_iter)
             return self._finish(converged, n_iter)
-        if isinstance(family, Bisquare):
+        if family.robust:
             resistant_start(source, self.space, self._rough_fit, self.workers)
         else:
             argument = "table" if self.space.levels else "y"
             list(source.map(lambda block: family.check(block, argument), self.workers))
-            self._rough_fit(source.through(family.starting, weighted=True))
+            self._rough_fit(source.through(family.start, weighted=True))
         equations = self.at.equations
         self.rounding = equations.rounding if family.linear else 4 * EPS * equations.weight
         coef = (equations.origin + self.at.step).ravel()
@@ -165,7 +162,7 @@ class Smoother:
         equations, deviance = accumulate(
             self.source, self.space, self.structure, self.workers, coef, self.family
         )
-        if isinstance(self.family, Bisquare):
+        if self.family.robust:
             mean_prior = self.first_weight / self.n_obs
             equations = replace(equations, n_obs=_BISQUARE_COUNT * equations.weight / mean_prior)
         return deviance, equations
@@ -191,7 +188,7 @@ class Smoother:
 
     def _follow(self, equations: Equations) -> bool:
         """Solve under new weights, moving lam a step if that is safe. Returns whether it rests."""
-        lam, robust = self.at.lam, isinstance(self.family, Bisquare)
+        lam, robust = self.at.lam, self.family.robust
         # Far from the fit, working data mislead lam. And a robust fit that kept choosing would
         # smooth away the top of a peak, reject it, smooth more, and so on to its foot.
         frozen = robust and self.n_choices >= _ROBUST_CHOICES
@@ -210,18 +207,8 @@ class Smoother:
 
     def retune(self, point: Array, n_iter: int) -> bool:
         coef, family = point.reshape(self.structure.shape), self.family
-        if isinstance(family, Bisquare) and n_iter <= _SCALE_UPDATES:
-            sigma = robust_sigma(
-                self.source, partial(self.space.values, coef), self.at.edf, self.workers
-            )
-            if not n_iter or abs(sigma - family.sigma) > 0.01 * sigma:
-                self.family = Bisquare(sigma)
-        elif isinstance(family, NegativeBinomial) and self.settings.estimate_theta:
-            eta, leverage = partial(self.space.values, coef), self.at.edf / self.n_obs
-            theta = better_theta(
-                family, self.source, eta, leverage, self.settings.tol, self.workers
-            )
-            self.family = family if theta == family.theta else NegativeBinomial(theta)
+        eta = partial(self.space.values, coef)
+        self.family = family.retune(Fitting(self.source, eta, self.at.edf, n_iter, self.workers))
         return self.family is not family
 
     def _finish(self, converged: bool, n_iter: int) -> Fitted:

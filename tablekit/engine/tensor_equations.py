@@ -10,7 +10,8 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
-from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import kronecker, splines
@@ -185,7 +186,7 @@ def accumulate(
     penalty: Penalty,
     workers: int,
     coef: Array | None = None,
-    family: Family | None = None,
+    family: Loss | None = None,
     known: Equations | None = None,
 ) -> tuple[Equations, float]:
     """The equations about `coef`, with a family's working weights there; and its deviance.
@@ -196,13 +197,9 @@ def accumulate(
     def one(block: Block) -> _Part:
         deviance = 0.0
         if coef is not None:
-            eta = space.values(coef, block)
-            if family is not None and not family.linear:
-                values, weights, deviance = family.working(block, eta)
-            else:
-                values, weights = np.subtract(block.values, eta, out=eta), block.weights
-                if isinstance(family, Bisquare):
-                    values, weights, deviance = family.reweighted(block, values)
+            values, weights, deviance = (family or Gaussian()).working(
+                block, space.values(coef, block)
+            )
             block = block._replace(values=values, weights=weights)
         if isinstance(block, CodedBlock):
             return _of_points(space, block, deviance, known is None)

@@ -9,7 +9,9 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes, shown
-from tablekit._core.losses.families import FAMILIES, Bisquare, Family, NegativeBinomial
+from tablekit._core.losses.families import FAMILIES, Gaussian, NegativeBinomial
+from tablekit._core.losses.loss import Loss
+from tablekit._core.losses.robust import Bisquare
 from tablekit._core.reading.dense import read_dense
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block, refuse
@@ -31,9 +33,9 @@ class Located(NamedTuple):
     distinct: list[Array]
 
 
-def read_family(family: str, theta: Any, robust: bool, exposure: Any) -> Family:
+def read_family(family: str, theta: Any, robust: bool, exposure: Any) -> Loss:
     kind = FAMILIES[checks.choice("family", family, FAMILIES)]
-    refuse_if(checks.flag("robust", robust) and kind is not Family, "robust family")
+    refuse_if(checks.flag("robust", robust) and kind is not Gaussian, "robust family")
     refuse_if(exposure is not None and not kind.counts, "exposure")
     refuse_if(theta is not None and kind is not NegativeBinomial, "theta")
     if theta is not None:

@@ -115,12 +115,15 @@ def points_source(
     values: Any,
     weights: Any = None,
     exposure: Any = None,
+    offset: Any = None,
     *,
     inputs: tuple[Any, ...] = (),
 ) -> Source:
     shape = (0,) * len(coordinates)
-    if is_lazy(values, weights, exposure, *coordinates):
-        return DaskSource(shape, values, weights, exposure, tuple(coordinates), inputs=inputs)
+    if is_lazy(values, weights, exposure, offset, *coordinates):
+        return DaskSource(
+            shape, values, weights, exposure, tuple(coordinates), offset=offset, inputs=inputs
+        )
     unplaced = None
     for x in coordinates:
         if not np.isfinite(x.sum()):
@@ -130,7 +133,7 @@ def points_source(
                 raise ValueError(str(CellError("x", x[place], (place,), cure)))
             unplaced = np.isnan(x) if unplaced is None else unplaced | np.isnan(x)
     return CodedSource(
-        shape, values, weights, exposure, tuple(coordinates), unplaced, inputs=inputs
+        shape, values, weights, exposure, tuple(coordinates), unplaced, offset=offset, inputs=inputs
     )
 
 

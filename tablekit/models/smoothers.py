@@ -8,7 +8,8 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.fit import bound_to
 from tablekit._core.labels.axes import Axes, shown
-from tablekit._core.losses.families import Family, NegativeBinomial
+from tablekit._core.losses.families import NegativeBinomial
+from tablekit._core.losses.loss import Loss
 from tablekit._core.refusals import refuse_if
 from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
@@ -184,7 +185,7 @@ def _settings(
     specs: Sequence[Any],
     lam: Any,
     method: str,
-    family: Family,
+    family: Loss,
     theta: float | None,
     solver: str,
     tol: float,
@@ -198,15 +199,17 @@ def _settings(
     if len(specs) > 2:
         sizes = [getattr(spec, "k", 1) or 2 for spec in specs]
         solvers.require_room(planned_layout(specs, sizes), solver, gridded)
-    estimate_theta = isinstance(family, NegativeBinomial) and theta is None
+    tol, max_iter = checks.stopping(tol, max_iter)
+    if family.name == NegativeBinomial.name and theta is None:
+        family = NegativeBinomial(tol=tol)
     seed = 0 if rng is None else int(checks.generator(rng).integers(2**62))
     return Settings(
         inputs.read_lam(axes, lam),
         method,
         family,
-        estimate_theta,
         solver,
-        *checks.stopping(tol, max_iter),
+        tol,
+        max_iter,
         seed,
     )
 

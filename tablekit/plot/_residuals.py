@@ -7,7 +7,6 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import residuals_of
 from tablekit._core.sources.blocks import Block
 from tablekit._core.table import Table
 from tablekit.models.positions import Sites
@@ -112,7 +111,7 @@ def _writers(fit: TableFit | Surface, table: Table, kind: str) -> tuple[Writer, 
 
     def residual(block: Block, out: Array) -> None:
         fitted(block, out)
-        out[...] = residuals_of(family, kind, block, out)
+        out[...] = family.residuals(kind, block, out)
 
     return fitted, residual
 

@@ -14,6 +14,7 @@ from tablekit._core.fit import Fit
 from tablekit._core.labels.axes import Axes
 from tablekit._core.labels.times import Zone, zone_of_labels
 from tablekit._core.losses import families
+from tablekit._core.losses.robust import Bisquare
 from tablekit.engine.irls import Settings
 from tablekit.engine.tensor_equations import Equations
 from tablekit.models.results.smooth import SmoothFit
@@ -38,10 +39,12 @@ _RECORDS: dict[str, Any] = {
     for kind in (
         *(TableFit, GroupedFit, SmoothFit, ThinPlateFit, Axes, Model, Terms, Scale, Support),
         *(Compiled, Pieces, Rows, Equations, Settings, RadialBasis, *bases.Basis.__args__),
-        *(families.Bisquare, *families.FAMILIES.values()),
+        *(Bisquare, *families.FAMILIES.values()),
     )
 }
-_ADDED = {Axes: ("quantity", "units")}  # fields that files of 0.1.0 lack
+_RECORDS["Family"] = families.Gaussian
+_ADDED = {Axes: ("quantity", "units"), families.NegativeBinomial: ("tol",)}
+# fields that files of 0.1.0 lack
 _SPELLED: dict[str, Any] = {
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.fromisoformat),

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tablekit._core.display import Report
-from tablekit._core.losses.families import FAMILIES, Family
+from tablekit._core.losses.families import FAMILIES
+from tablekit._core.losses.loss import Loss
 from tablekit.tables import cells, schur
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.least_squares import Design, NormalEquations
@@ -90,7 +91,7 @@ def _sizes(model: Model, data: Data, design: Design, axes: Sequence[int]) -> lis
 
 
 def _nested_deviances(
-    model: Model, data: Data, design: Design, axes: Sequence[int], family: Family
+    model: Model, data: Data, design: Design, axes: Sequence[int], family: Loss
 ) -> list[float]:
     """Of the null model, and then with each term added, short of the whole fit."""
     count = len(axes) + model.n_kept
@@ -106,7 +107,7 @@ def _nested_deviances(
     return nested + [data.deviance(_finite(fit.terms), family) for fit in fits]
 
 
-def _deviance_of_mains(data: Data, design: Design, axes: Sequence[int], family: Family) -> float:
+def _deviance_of_mains(data: Data, design: Design, axes: Sequence[int], family: Loss) -> float:
     if family.linear:
         if not axes:
             return data.deviance(Terms.none(data.source.ndim, design.mean))

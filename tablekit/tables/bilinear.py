@@ -4,7 +4,8 @@ from typing import Any
 
 from tablekit._core import checks
 from tablekit._core.fit import bound_to
-from tablekit._core.losses.families import FAMILIES, Bisquare
+from tablekit._core.losses.families import FAMILIES
+from tablekit._core.losses.robust import Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit.tables.canonical import MAINS

@@ -10,7 +10,6 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Report
-from tablekit._core.losses.families import Family
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit.tables import cells
@@ -113,7 +112,7 @@ def evidence(
     last = max(largest_rank(levels, options.main) - 1, 0)
     possible, last = last, min(last, _MOST if max_rank is None else max_rank)
     summary = None
-    if design.n_obs >= math.prod(levels) and type(options.family) is Family:
+    if design.n_obs >= math.prod(levels) and options.family.least_squares:
         summary = cells.summarise(data, design.n_obs)
     if (
         method != "cross_validation"

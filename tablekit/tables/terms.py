@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import Bisquare, Family, Working
+from tablekit._core.losses.loss import Loss, Working
 from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock, masked, outer_sum
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import coded, dense
@@ -80,9 +80,7 @@ class Evaluator:
     def residuals(self, block: Block) -> Array:
         return Source.piece(self.write_residuals, block)
 
-    def working(self, block: Block, family: Family) -> Working:
-        if isinstance(family, Bisquare):
-            return family.reweighted(block, self.residuals(block))
+    def working(self, block: Block, family: Loss) -> Working:
         return family.working(block, self.values(block))
 
 
@@ -129,7 +127,7 @@ class Data(NamedTuple):
         *,
         totals: bool = False,
         observed: bool = True,
-        family: Family | None = None,
+        family: Loss | None = None,
     ) -> Sums:
         """One pass. Features belong to the other axis of two; without them they are ones.
 
@@ -144,7 +142,7 @@ class Data(NamedTuple):
             features, squares = (a if a is None else a.T.copy() for a in (features, squares))
         request = _Request(shape, axes, features, squares, width, depth, observed)
         model = Evaluator.on(source, terms)
-        plain = family is None or type(family) is Family
+        plain = family is None or family.least_squares
 
         def one(block: Block) -> Any:
             if family is None or plain:
@@ -168,7 +166,7 @@ class Data(NamedTuple):
                 deviance, count = deviance + part_deviance, count + int(part_count)
         return Sums(pulls, weights, deviance, count)
 
-    def deviance(self, terms: Terms, family: Family | None = None, observed: bool = True) -> float:
+    def deviance(self, terms: Terms, family: Loss | None = None, observed: bool = True) -> float:
         return self.sums(terms, (), family=family, observed=observed).deviance
 
 

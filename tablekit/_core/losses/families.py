@@ -1,23 +1,15 @@
-"""Losses: a family is a link, a variance and a deviance; robustness is a weight function."""
+"""The distributions that a response can have."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tablekit._core.checks import EPS, Array
+from tablekit._core.checks import Array
+from tablekit._core.losses.dispersion import better_theta
+from tablekit._core.losses.links import Log, Logit
+from tablekit._core.losses.loss import Fitting, Loss, Working, present_sum
 from tablekit._core.sources.blocks import Block, refuse
-from tablekit._kernels import dense
-
-_FAR = 300.0  # a linear predictor beyond this would overflow a squared mean
-
-
-class Working(NamedTuple):
-    """A block's least squares problem for the step from the current fit."""
-
-    residuals: Array  # on the link scale; NaN where missing
-    weights: Array | None
-    deviance: float
 
 
 def _log_ratio(y: Array, mean: Array) -> Array:
@@ -25,31 +17,20 @@ def _log_ratio(y: Array, mean: Array) -> Array:
     return y * np.log(np.maximum(y, 1e-150) / mean)
 
 
-def present_sum(values: Array, block: Block) -> float:
-    """A weighted sum over the cells that are not missing."""
-    values = values if block.weights is None else values * block.weights
-    total = values.sum()
-    return float(total if total == total else values.sum(where=~np.isnan(block.values)))
+def _weights(block: Block) -> Array:
+    return np.ones(block.values.shape) if block.weights is None else block.weights.clip(1e-300)
+
+
+def _total(terms: Array, block: Block) -> float:
+    """For families whose weights are precisions, and so are within the terms already."""
+    return present_sum(terms, block._replace(weights=None))
 
 
 @dataclass(frozen=True)
-class Family:
-    """The Gaussian family, and what the others change."""
-
-    name: ClassVar[str] = "gaussian"
-    linear: ClassVar[bool] = True  # whether working residuals are plain ones
-    counts: ClassVar[bool] = False  # whether it takes exposure
-    known_scale: ClassVar[bool] = False
-
-    def mean(self, eta: Array, exposure: Array | None = None) -> Array:
-        return eta
-
-    def link(self, mean: Array) -> Array:
-        return mean
-
-    def slope(self, mean: Array) -> Array:
-        """The derivative of the mean in the linear predictor."""
-        return np.ones_like(mean)
+class Gaussian(Loss):
+    name = "gaussian"
+    linear = True
+    least_squares = True
 
     def variance(self, mean: Array) -> Array:
         return np.ones_like(mean)
@@ -57,57 +38,37 @@ class Family:
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return (y - mean) ** 2
 
-    def check(self, block: Block, argument: str) -> None:
-        """Refuse responses that the family cannot have."""
+    def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
+        precisions = _weights(block) / scale
+        squares = precisions * (block.values - mean) ** 2
+        return _total(np.log(precisions / (2 * math.pi)) - squares, block) / 2
 
-    def guess(self, block: Block) -> Array:
-        """Means near the data and inside the family's range."""
-        return block.values
+    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+        from scipy.special import ndtri
+
+        return np.asarray(mean + ndtri(level) * np.sqrt(variance))
 
     def working(self, block: Block, eta: Array) -> Working:
-        mean = self.mean(eta, block.exposure)
-        return self._linearised(block, mean)
-
-    def _linearised(self, block: Block, mean: Array) -> Working:
-        with np.errstate(all="ignore"):
-            slope = self.slope(mean)
-            weights = slope * slope / self.variance(mean)
-            if block.weights is not None:
-                weights *= block.weights
-            deviance = present_sum(self.unit_deviance(block.values, mean), block)
-            return Working((block.values - mean) / slope, weights, deviance)
-
-    def starting(self, block: Block) -> Block:
-        """The block as data on the link scale, for a first fit."""
-        mean = self.guess(block).astype(float, copy=False)
-        with np.errstate(all="ignore"):
-            eta = self.link(mean if block.exposure is None else mean / block.exposure)
-        residuals, weights, _ = self._linearised(block, mean)
-        return block._replace(values=eta + residuals, weights=weights, exposure=None)
+        """Its deviance is left to the caller, who sums these squares anyway."""
+        return Working(np.subtract(block.values, eta, out=eta), block.weights, np.nan)
 
 
 @dataclass(frozen=True)
-class Poisson(Family):
-    name = "poisson"
-    linear = False
+class _Counts(Loss):
+    link = Log()
     counts = True
-    known_scale = True
-
-    def mean(self, eta: Array, exposure: Array | None = None) -> Array:
-        rate = np.exp(np.minimum(np.maximum(eta, -_FAR), _FAR))
-        return rate if exposure is None else rate * exposure
-
-    def link(self, mean: Array) -> Array:
-        return np.log(mean)
-
-    def slope(self, mean: Array) -> Array:
-        return mean
 
     def variance(self, mean: Array) -> Array:
         return mean
 
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return 2 * (_log_ratio(y, mean) - (y - mean))
+
+    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+        from scipy.stats import nbinom
+
+        share = (mean / variance).clip(max=1 - 1e-9)
+        return np.asarray(nbinom.ppf(level, mean * share / (1 - share), share))
 
     def check(self, block: Block, argument: str) -> None:
         y = block.values
@@ -121,15 +82,32 @@ class Poisson(Family):
 
 
 @dataclass(frozen=True)
-class QuasiPoisson(Poisson):
-    name = "quasipoisson"
-    known_scale = False
+class Poisson(_Counts):
+    name = "poisson"
+    known_scale = True
+
+    def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
+        from scipy.special import gammaln, xlogy
+
+        y = block.values.astype(float)
+        return present_sum(xlogy(y, mean) - mean - gammaln(y + 1), block)
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(Poisson):
+class QuasiPoisson(_Counts):
+    name = "quasipoisson"
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(_Counts):
     name = "negative_binomial"
+    known_scale = True
     theta: float = 10.0
+    tol: float | None = None  # to which theta is estimated; None if it is given
+
+    @property
+    def n_dispersions(self) -> int:
+        return int(self.tol is not None)
 
     def variance(self, mean: Array) -> Array:
         return mean + mean * mean / self.theta
@@ -138,12 +116,27 @@ class NegativeBinomial(Poisson):
         crowding = (y + self.theta) * np.log1p((y - mean) / (mean + self.theta))
         return 2 * (_log_ratio(y, mean) - crowding)
 
+    def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
+        from scipy.special import betaln, xlogy
+
+        y, theta = block.values.astype(float), self.theta
+        own = xlogy(y, mean / (mean + theta)) - theta * np.log1p(mean / theta)
+        return present_sum(own - betaln(theta, y + 1) - np.log(theta + y), block)
+
+    def retune(self, fitting: Fitting) -> Loss:
+        theta = (
+            self.theta if self.tol is None else better_theta(self, self.theta, self.tol, fitting)
+        )
+        return self if theta == self.theta else replace(self, theta=theta)
+
+    def frozen(self) -> Loss:
+        return replace(self, tol=None)
+
 
 @dataclass(frozen=True)
-class Gamma(Poisson):
+class Gamma(Loss):
     name = "gamma"
-    counts = False
-    known_scale = False
+    link = Log()
 
     def variance(self, mean: Array) -> Array:
         return mean * mean
@@ -151,35 +144,50 @@ class Gamma(Poisson):
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return 2 * ((y - mean) / mean - np.log(y / mean))
 
+    def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
+        from scipy.special import gammaln
+
+        shape = _weights(block) / scale
+        ratio = shape * block.values / mean
+        return _total(shape * np.log(ratio) - ratio - np.log(block.values) - gammaln(shape), block)
+
+    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+        from scipy.special import gammaincinv
+
+        return np.asarray(gammaincinv(mean**2 / variance, level) * variance / mean)
+
     def check(self, block: Block, argument: str) -> None:
         y = block.values
         cure = "gamma responses must be finite and above 0; use NaN for a missing one"
         refuse((y <= 0) | np.isinf(y), y, block.place, argument, cure)
 
-    def guess(self, block: Block) -> Array:
-        return block.values
-
 
 @dataclass(frozen=True)
-class Binomial(Family):
+class Binomial(Loss):
     name = "binomial"
-    linear = False
+    link = Logit()
     known_scale = True
-
-    def mean(self, eta: Array, exposure: Array | None = None) -> Array:
-        return np.minimum(1 / (1 + np.exp(np.minimum(-eta, _FAR))), 1 - EPS)
-
-    def link(self, mean: Array) -> Array:
-        return np.log(mean / (1 - mean))
-
-    def slope(self, mean: Array) -> Array:
-        return mean * (1 - mean)
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
 
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return 2 * (_log_ratio(y, mean) + _log_ratio(1 - y, 1 - mean))
+
+    def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
+        from scipy.special import betaln, xlogy
+
+        trials = _weights(block)
+        hits, misses = trials * block.values, trials * (1 - block.values)
+        ways = -betaln(hits + 1, misses + 1) - np.log1p(trials)
+        return _total(ways + xlogy(hits, mean) + xlogy(misses, 1 - mean), block)
+
+    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+        from scipy.stats import binom
+
+        # As few trials as give this variance, which includes that of the mean.
+        fewer = np.round(self.variance(mean) / variance).clip(1)
+        return np.asarray(binom.ppf(level, fewer, mean) / fewer)
 
     def check(self, block: Block, argument: str) -> None:
         y = block.values
@@ -191,41 +199,6 @@ class Binomial(Family):
         return (trials * block.values + 0.5) / (trials + 1)
 
 
-@dataclass(frozen=True)
-class Bisquare(Family):
-    """Tukey's loss, at a given robust standard deviation. Its `working` takes residuals."""
-
-    TUNING: ClassVar[float] = 4.685
-    sigma: float = 1.0
-
-    def reweighted(self, block: Block, residuals: Array) -> Working:
-        weights = np.empty_like(residuals)
-        order: Any = "C" if residuals.flags.c_contiguous else "F"
-        prior = None if block.weights is None else block.weights.ravel(order)
-        cutoff = self.TUNING * self.sigma
-        loss = dense.bisquare(residuals.ravel(order), prior, cutoff, weights.ravel(order))
-        return Working(residuals, weights, loss)
-
-    def losses(self, block: Block, residuals: Array) -> Array:
-        """Each cell's part of the deviance."""
-        prior = 1.0 if block.weights is None else block.weights
-        shares = (residuals**2 * prior / (self.TUNING * self.sigma) ** 2).clip(max=1)
-        return np.asarray((1 - (1 - shares) ** 3) * (self.TUNING * self.sigma) ** 2 / 3)
-
-
-FAMILIES = {
-    kind.name: kind for kind in (Family, Poisson, QuasiPoisson, Binomial, Gamma, NegativeBinomial)
+FAMILIES: dict[str, type[Loss]] = {
+    kind.name: kind for kind in (Gaussian, Poisson, QuasiPoisson, Binomial, Gamma, NegativeBinomial)
 }
-
-
-def residuals_of(family: Family, kind: str, block: Block, mean: Array) -> Array:
-    raw = block.values - mean
-    if kind == "response":
-        return raw
-    root = 1.0 if block.weights is None else np.sqrt(block.weights)
-    with np.errstate(all="ignore"):
-        if kind == "working":
-            return raw / family.slope(mean)
-        if kind == "pearson":
-            return raw * root / np.sqrt(family.variance(mean))
-        return np.sign(raw) * root * np.sqrt(family.unit_deviance(block.values, mean).clip(0))

@@ -1,17 +1,57 @@
-"""Robust scales, and data with their outliers pulled in."""
+"""The bisquare loss, its scale, and data with their outliers pulled in."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
-from tablekit._core.losses.families import Bisquare
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.loss import Fitting, Loss, Working
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
+from tablekit._kernels import dense
 
 _SAMPLE = 2**17  # cells that a scale is taken from
 # Shares of the data at one value. The accuracy suite's 'mostly zero' and 'rounded' need them.
 _FLAT, _COMMON = (0.25, 0.8), 0.1
+_SCALE_UPDATES = 8  # after which the scale is frozen, so that the fit can settle
+
+
+@dataclass(frozen=True)
+class Bisquare(Gaussian):
+    """Tukey's loss, at a given robust standard deviation."""
+
+    TUNING: ClassVar[float] = 4.685
+    least_squares = False
+    robust = True
+    sigma: float = 1.0
+
+    def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
+        return np.nan
+
+    def working(self, block: Block, eta: Array) -> Working:
+        residuals = np.subtract(block.values, eta, out=eta)
+        weights = np.empty_like(residuals)
+        order: Literal["C", "F"] = "C" if residuals.flags.c_contiguous else "F"
+        prior = None if block.weights is None else block.weights.ravel(order)
+        cutoff = self.TUNING * self.sigma
+        loss = dense.bisquare(residuals.ravel(order), prior, cutoff, weights.ravel(order))
+        return Working(residuals, weights, loss)
+
+    def losses(self, block: Block, residuals: Array) -> Array:
+        """Each cell's part of the deviance."""
+        prior, cutoff = 1.0 if block.weights is None else block.weights, self.TUNING * self.sigma
+        shares = (residuals**2 * prior / cutoff**2).clip(max=1)
+        return np.asarray((1 - (1 - shares) ** 3) * cutoff**2 / 3)
+
+    def retune(self, fitting: Fitting) -> Loss:
+        if fitting.n_iter > _SCALE_UPDATES:
+            return self
+        sigma = robust_sigma(fitting.source, fitting.eta, fitting.edf, fitting.workers)
+        rests = fitting.n_iter and abs(sigma - self.sigma) <= 0.01 * sigma
+        return self if rests else Bisquare(sigma)
 
 
 def pulled_in(fit: Callable[[Block], Array], reach: float, block: Block) -> Block:

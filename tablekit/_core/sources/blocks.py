@@ -1,7 +1,8 @@
 """The pieces in which fits read data.
 
 In a block, values are float32 or float64 in native order, and NaN is the only mark of a missing
-cell. Weights and exposures are float64, positive wherever the value is present.
+cell. Weights, exposures and offsets are float64 and finite wherever the value is present, and the
+first two are positive there.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,10 @@ import numpy as np
 from tablekit._core.checks import Array
 
 _NARROW = 12  # rows shorter than this waste vector kernels
+_LIMITS = (
+    (0.0, "it must be finite and not negative (0 marks a missing cell)"),
+    (-np.inf, "it must be finite; use NaN to leave the value out, or exposure= for a log of zero"),
+)
 
 
 class CellError(ValueError):
@@ -35,6 +40,7 @@ class DenseBlock(NamedTuple):
     values: Array
     weights: Array | None = None
     exposure: Array | None = None
+    offset: Array | None = None
 
     @property
     def flipped(self) -> bool:
@@ -78,6 +84,7 @@ class CodedBlock(NamedTuple):
     values: Array
     weights: Array | None = None
     exposure: Array | None = None
+    offset: Array | None = None
 
     def observed(self) -> "CodedBlock":
         missing = np.isnan(self.values)
@@ -132,23 +139,23 @@ def as_floats(raw: Any) -> Array:
 
 
 def normalised(
-    index: tuple[slice, ...], raw: Any, weights: Any, exposure: Any
-) -> tuple[Array, Array | None, Array | None]:
-    """Values, weights and exposure of one block, in the form that the module describes."""
+    index: tuple[slice, ...], raw: Any, weights: Any, exposure: Any = None, offset: Any = None
+) -> tuple[Array, Array | None, Array | None, Array | None]:
+    """Values, weights, exposure and offset of one block, in the form that the module describes."""
     values = as_floats(raw)
-    if weights is None and exposure is None:
-        return values, None, None
+    if weights is None and exposure is None and offset is None:
+        return values, None, None, None
     flipped = runs_down_columns(values)
     extras: list[Array | None] = []
-    for name, given in (("weights", weights), ("exposure", exposure)):
+    for name, given in (("weights", weights), ("exposure", exposure), ("offset", offset)):
         extra = None
         if given is not None:
             extra = as_floats(given)
             if extra.dtype != float or runs_down_columns(extra) != flipped:
                 extra = extra.astype(float, order="F" if flipped else "C")
-            if not (extra.min() > 0 and extra.max() < np.inf):
-                cure = "it must be finite and not negative (0 marks a missing cell)"
-                refuse((extra < 0) | np.isinf(extra), extra, index, name, cure)
-                values = np.where(extra > 0, values, np.nan)
+            least, cure = _LIMITS[name == "offset"]
+            if not (extra.min() > least and extra.max() < np.inf):
+                refuse((extra < least) | np.isinf(extra), extra, index, name, cure)
+                values = np.where(extra > least, values, np.nan)
         extras.append(extra)
-    return values, extras[0], extras[1]
+    return values, extras[0], extras[1], extras[2]

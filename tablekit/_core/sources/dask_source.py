@@ -27,19 +27,24 @@ def is_lazy(*arrays: Any) -> bool:
 
 
 def dense_source(
-    values: Any, weights: Any = None, exposure: Any = None, inputs: tuple[Any, ...] = ()
+    values: Any,
+    weights: Any = None,
+    exposure: Any = None,
+    offset: Any = None,
+    *,
+    inputs: tuple[Any, ...] = (),
 ) -> DenseSource:
-    kind = DaskSource if is_lazy(values, weights, exposure) else DenseSource
-    return kind(tuple(values.shape), values, weights, exposure, inputs=inputs)
+    kind = DaskSource if is_lazy(values, weights, exposure, offset) else DenseSource
+    return kind(tuple(values.shape), values, weights, exposure, offset=offset, inputs=inputs)
 
 
-def _block(index: Index, values: Any, weights: Any, exposure: Any, *coordinates: Any) -> Block:
-    values, weights, exposure = normalised(index, values, weights, exposure)
+def _block(index: Index, *chunks: Any) -> Block:
+    (values, *extras), coordinates = normalised(index, *chunks[:4]), chunks[4:]
     if not coordinates:
-        return DenseBlock(index, values, weights, exposure)
+        return DenseBlock(index, values, *extras)
     codes = tuple(as_floats(x).astype(float, copy=False) for x in coordinates)
     placed = ~np.logical_or.reduce([np.isnan(x) for x in codes])
-    return CodedBlock(index, codes, np.where(placed, values, np.float64("nan")), weights, exposure)
+    return CodedBlock(index, codes, np.where(placed, values, np.float64("nan")), *extras)
 
 
 class _Task:
@@ -67,7 +72,7 @@ class DaskSource(DenseSource):
     def _aligned(self) -> tuple[list[Any], list[bool]]:
         import dask.array as da
 
-        arrays = [self.values, self.weights, self.exposure, *self.codes]
+        arrays = [*self.arrays, *self.codes]
         given = [array for array in arrays if array is not None]
         chunks = next(array.chunks for array in given if is_lazy(array))
         chunks = tuple(tuple(n for n in sizes if n) for sizes in chunks)

@@ -29,6 +29,7 @@ class Source:
     weights: Any = None
     exposure: Any = None
     codes: tuple[Any, ...] = ()  # for long data: each axis's level numbers or coordinates
+    offset: Any = field(default=None, kw_only=True)
     inputs: tuple[Any, ...] = field(default=(), kw_only=True)  # from `traces_of`, to check `out`
 
     @property
@@ -45,6 +46,11 @@ class Source:
     def size(self) -> int:
         """The number of cells or observations, missing ones included."""
         return math.prod(self.values.shape)
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        """Those with an entry for each cell, in the order of a block's."""
+        return self.values, self.weights, self.exposure, self.offset
 
     def replacing(self, **changes: Any) -> Self:
         return replace(self, **changes)
@@ -139,7 +145,7 @@ def check_out(out: Any, source: Source) -> None:
         raise ValueError(f"out must be a floating-point array of shape {shape}")
     if hasattr(type(out), "__dask_graph__") and out.__dask_graph__() is not None:
         raise TypeError("out is a Dask array, which holds nothing; pass the array behind it")
-    read = source.values, source.weights, source.exposure, *source.codes
+    read = *source.arrays, *source.codes
     if overlaps(out, (*read, *source.inputs)):
         raise ValueError("out overlaps the data, which is never modified; pass another array")
 
@@ -153,11 +159,7 @@ def _laid_out_like(piece: Array, block: Block) -> bool:
 
 
 def batch_values(values: Any, weights: Any) -> Array:
-    return normalised(tuple(slice(0, n) for n in values.shape), values, weights, None)[0]
-
-
-def _part(array: Any, index: Index) -> Any:
-    return None if array is None else array[index]
+    return normalised(tuple(slice(0, n) for n in values.shape), values, weights)[0]
 
 
 def _take_rows(array: Any, rows: Array) -> Any:
@@ -187,7 +189,7 @@ class DenseSource(Source):
         )
 
     def block(self, index: Index) -> DenseBlock:
-        parts = self.values[index], _part(self.weights, index), _part(self.exposure, index)
+        parts = [None if array is None else array[index] for array in self.arrays]
         return DenseBlock(index, *normalised(index, *parts))
 
     def indices(self, cells: int, levels_of: int | None = None) -> list[Index]:
@@ -255,12 +257,12 @@ class CodedSource(Source):
         return [(part,) for part in even_slices(self.size, cells)]
 
     def block(self, index: Index) -> CodedBlock:
-        parts = self.values[index], _part(self.weights, index), _part(self.exposure, index)
-        values, weights, exposure = normalised(index, *parts)
+        parts = [None if array is None else array[index] for array in self.arrays]
+        values, *extras = normalised(index, *parts)
         if self.unplaced is not None:
             values = np.where(self.unplaced[index], np.nan, values)
         codes = tuple(code[index] for code in self.codes)
-        return CodedBlock(index, codes, values.astype(float, copy=False), weights, exposure)
+        return CodedBlock(index, codes, values.astype(float, copy=False), *extras)
 
     def fill(self, function: Callable[[Any, Array], object], workers: int, out: Any = None) -> Any:
         def write(block: CodedBlock, piece: Array) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
-from tablekit._core.losses.families import Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.table import Table
 from tablekit._core.threads import cached, serial_blas
@@ -190,8 +189,7 @@ class SmoothFit(Surface):
         settings = replace(
             self._settings,
             lam=self._lam,
-            family=self._family,
-            estimate_theta=False,
+            family=self._family.frozen(),
             solver=self.solver,
         )
         smoother = Smoother(
@@ -250,7 +248,7 @@ class SmoothFit(Surface):
         return Summary(f"{self!r}\n\n{axes}\n\n{lines}")
 
     def __repr__(self) -> str:
-        loss = "robust" if isinstance(self._family, Bisquare) else self._family.name
+        loss = "robust" if self._family.robust else self._family.name
         size = " x ".join(map(str, self._coef.shape))
         state = "" if self.converged else ", NOT converged"
         facts = f"{self.n_obs:,} observations, {size} coefficients, edf {self.edf:.1f}"

@@ -10,7 +10,8 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.fit import Fit, frozen
-from tablekit._core.losses.families import Family, residuals_of
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.loss import Loss
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.overlap import traces_of
@@ -32,7 +33,7 @@ class Surface(Fit):
     _lam: Array
     _scales: Sequence[Scale]
     _levels: Sequence[Array] | None = None  # the coordinates of a table's levels
-    _family: Family = field(default_factory=Family)
+    _family: Loss = field(default_factory=Gaussian)
     _support: Support | None = None  # worked out when first needed
     edf: float
     scale: float
@@ -145,7 +146,7 @@ class Surface(Fit):
 
         def write(block: Block, out: Array) -> None:
             slope(block, out)
-            out *= family.slope(Source.piece(level, block))
+            out *= family.link.slope(Source.piece(level, block))
 
         return write
 
@@ -182,7 +183,7 @@ class Surface(Fit):
 
         def write(block: Block, out: Array) -> None:
             means(block, out)
-            out[...] = residuals_of(family, kind, block, out)
+            out[...] = family.residuals(kind, block, out)
 
         result = self._filled(sites, write, out)
         return self._axes.described(result) if kind == "response" else result
@@ -225,7 +226,9 @@ class Surface(Fit):
         def write(block: Block, out: Array) -> None:
             variances(block, out)
             np.sqrt(np.maximum(out, 0, out=out), out=out)
-            out *= scale**0.5 if plain else scale**0.5 * family.slope(Source.piece(means, block))
+            out *= (
+                scale**0.5 if plain else scale**0.5 * family.link.slope(Source.piece(means, block))
+            )
 
         return write
 

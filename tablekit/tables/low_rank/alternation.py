@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
-from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.losses.loss import Fitting, Loss
 from tablekit._core.losses.reweighting import Proposal, reweight
 from tablekit._core.losses.robust import pulled_in, robust_sigma
 from tablekit._core.sources.blocks import Block
@@ -19,7 +19,6 @@ from tablekit.tables.polish import sweeps
 from tablekit.tables.terms import Data, Evaluator, Sums, Terms
 
 _LONGEST_STEP = 3.0  # on the log scale, beyond which Newton's step is no guide
-_SCALE_UPDATES = 5
 
 RidgeRule = Callable[["Alternation", Array, float], float]  # of a point and its deviance
 lower_triangle = cache(np.tril_indices)
@@ -56,14 +55,14 @@ def levels_of_zeros(data: Data, mains: Sequence[bool]) -> list[Array]:
     return [(p[0] == 0) & (w[0] > 0) & main for p, w, main in zip(sums.pulls, sums.weights, mains)]
 
 
-def _tamed(data: Data, design: Design, family: Family) -> Baseline:
-    if isinstance(family, Bisquare):
+def _tamed(data: Data, design: Design, family: Loss) -> Baseline:
+    if family.robust:
         source, workers = data
         polish = Evaluator.on(source, sweeps.run(source, False, 0.01, 10, workers, None).terms)
         sigma = robust_sigma(source, polish.values, sum(design.levels) - 1, workers)
         data = data.through(partial(pulled_in, polish.values, 2 * sigma))
     elif not family.linear:
-        data = data.through(family.starting, weighted=True)
+        data = data.through(family.start, weighted=True)
         design = Design.of(data)
     return Baseline(data, design, Terms.none(2))
 
@@ -87,7 +86,7 @@ class Alternation:
         design: Design,
         mains: Sequence[bool],
         rank: int,
-        family: Family,
+        family: Loss,
         tick: Callable[[], None] = lambda: None,
     ) -> None:
         self.data, self.design, self.mains, self.rank = data, design, mains, rank
@@ -153,7 +152,7 @@ class Alternation:
 
     def working_data(self, point: Array) -> Data:
         """The data on the link scale and their weights, as least squares sees them at a point."""
-        if type(self.family) is Family:
+        if self.family.least_squares:
             return self.data
         model, family = Evaluator.on(self.data.source, self.terms(point.copy())), self.family
 
@@ -203,7 +202,7 @@ class Alternation:
 
     def _runs_away(self, point: Array) -> bool:
         """Least squares with holes can gain for ever by sending the holes to infinity."""
-        if self.complete or type(self.family) is not Family:
+        if self.complete or not self.family.least_squares:
             return False
         totals = self.design.totals
         grams = [side[1:] * t @ side[1:].T for side, t in zip(self.sides(point), totals)]
@@ -216,10 +215,10 @@ class Alternation:
 
     def retune(self, point: Array, n_iter: int) -> bool:
         family = self.family
-        if self.rescaling and isinstance(family, Bisquare) and n_iter <= _SCALE_UPDATES:
-            sigma = self.robust_scale(point)
-            if not n_iter or abs(sigma - family.sigma) > 0.01 * sigma:
-                self.family = Bisquare(sigma)
+        if self.rescaling and family.robust:
+            source, workers = self.data
+            eta = Evaluator.on(source, self.terms(point)).values
+            self.family = family.retune(Fitting(source, eta, self.n_fitted, n_iter, workers))
         return self.family is not family
 
     def _ridge_rests(self, point: Array, deviance: float) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import Family
+from tablekit._core.losses.families import Gaussian
 from tablekit._kernels import coded
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.tables.low_rank.alternation import Alternation
@@ -42,7 +42,7 @@ def null_direction(problem: Alternation, point: Array) -> tuple[Terms, list[Arra
             change,
         )
 
-    plain = problem.variant(family=Family())
+    plain = problem.variant(family=Gaussian())
     grams = [plain.side_sums(point, axis).weights[0] for axis in (0, 1)]
 
     def precondition(change: Array) -> Array:

@@ -6,7 +6,8 @@ The bisquare loss is flat beyond its cutoff, so alternation alone never takes a 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.robust import Bisquare
 from tablekit._core.sources.blocks import Block
 from tablekit.tables.low_rank.alternation import Alternation, Run
 from tablekit.tables.terms import Evaluator, Terms
@@ -63,7 +64,7 @@ def resampled(run: Run, sigma: float) -> Array:
             dropped = [np.zeros(n, bool) for n in problem.shape]
             dropped[1 - axis] = classes == left_out
             trial, subset = point.copy(), problem.data.without_levels(dropped)
-            problem.variant(data=subset, family=Family()).half_step(trial, axis)
+            problem.variant(data=subset, family=Gaussian()).half_step(trial, axis)
             problem.half_step(trial, axis)
             values = _objectives_by_level(problem, trial, axis, family)
             np.copyto(problem.sides(point)[axis], problem.sides(trial)[axis], where=values < least)

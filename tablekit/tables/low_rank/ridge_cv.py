@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import Bisquare
+from tablekit._core.losses.robust import Bisquare
 from tablekit._core.sources.blocks import Block, masked
 from tablekit.tables.least_squares import Design
 from tablekit.tables.low_rank import starts
@@ -58,7 +58,7 @@ class _Fold:
             self.point, self.largest = starts.extended(problem, rest)
         # Outliers among the held-out cells must not decide.
         self.cutoff = np.inf
-        if isinstance(whole.family, Bisquare):
+        if whole.family.robust:
             self.cutoff = Bisquare.TUNING * problem.robust_scale(self.point)
 
     def losses_at(self, ridge: float) -> Array:

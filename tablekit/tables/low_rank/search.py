@@ -3,7 +3,8 @@
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.robust import Bisquare
 from tablekit.tables.low_rank import rejections, starts
 from tablekit.tables.low_rank.alternation import Alternation, Baseline, Run
 from tablekit.tables.low_rank.ridge import Strength, pilot_ridge
@@ -82,9 +83,7 @@ class Search:
             race.enter(point)
         if not problem.rank or not self.largest:
             return race.leader()
-        doubtful = isinstance(problem.family, Bisquare) and not rejections.are_outvoted(
-            race.runs[0]
-        )
+        doubtful = problem.family.robust and not rejections.are_outvoted(race.runs[0])
         if self.others is None:
             self.others = [race.enter(self._least_squares(problem))] if doubtful else []
             if not self.mixed:
@@ -103,7 +102,7 @@ class Search:
 
     def _least_squares(self, robust: Alternation) -> Array:
         plain = Alternation(
-            robust.data, robust.design, robust.mains, robust.rank, Family(), robust.tick
+            robust.data, robust.design, robust.mains, robust.rank, Gaussian(), robust.tick
         ).variant(ridge_rule=pilot_ridge)
         return robust.point(plain.terms(Search(plain, self.max_iter).best(plain).point))
 
@@ -115,7 +114,7 @@ class Search:
             for make in (starts.grown, starts.truncated):
                 leader, point, *_ = race.leader()
                 ridge = pilot_ridge(leader, point, leader.deviance(point))
-                if isinstance(leader.family, Bisquare):
+                if leader.family.robust:
                     leader = starts.pulled_to(leader, point)
                 points.append(race.enter(make(leader.variant(ridge=ridge), self.largest, rng)))
             if race.is_decided():

@@ -7,7 +7,8 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import Bisquare, Family
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.loss import Loss
 from tablekit._core.table import Table, as_table
 from tablekit.tables.canonical import MAINS, centred, centred_factors, singular_form
 from tablekit.tables.cells import least_filled
@@ -30,7 +31,7 @@ _TRIAL_STEPS = 20  # by which a fit of counts that runs away has lost its hold o
 class Options(NamedTuple):
     main: str = "both"
     ridge: float | None = None  # None is automatic
-    family: Family = Family()
+    family: Loss = Gaussian()
     tol: float = TOL
     max_iter: int = MAX_ITER
 
@@ -74,7 +75,7 @@ def solve(
 ) -> Solution:
     source, main, family = data.source, options.main, options.family
     check_rank(rank, source.shape, main)
-    if type(family) is Family and (terms := complete_effects(source, data.workers)):
+    if family.least_squares and (terms := complete_effects(source, data.workers)):
         return _by_svd(data, terms, rank, options, tick)
     zeros = [np.zeros(n, bool) for n in source.shape]
     if not family.linear:
@@ -107,7 +108,7 @@ def solve(
         vector[:, ~there] = np.nan
         effect[zero], vector[:, zero] = -np.inf, 0
     model = Model(
-        "robust bilinear" if isinstance(family, Bisquare) else "bilinear",
+        "robust bilinear" if family.robust else "bilinear",
         Terms(terms.overall, terms.effects),
         d,
         vectors,

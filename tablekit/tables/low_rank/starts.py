@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.losses.families import Family
+from tablekit._core.losses.families import Gaussian
 from tablekit._core.losses.robust import pulled_in
 from tablekit.tables.low_rank.alternation import Alternation, Baseline
 from tablekit.tables.low_rank.partial_svd import leading_components
@@ -62,7 +62,7 @@ def pulled_to(problem: Alternation, point: Array) -> Alternation:
     """Least squares on data that are within two robust standard deviations of a fit."""
     fit = Evaluator.on(problem.data.source, problem.terms(point.copy())).values
     clipped = problem.data.through(partial(pulled_in, fit, 2 * problem.robust_scale(point)))
-    return problem.variant(data=clipped, family=Family())
+    return problem.variant(data=clipped, family=Gaussian())
 
 
 def additive(problem: Alternation) -> Array | None:
