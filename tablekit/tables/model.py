@@ -39,7 +39,8 @@ class Model(NamedTuple):
         """Values by level (along their last axis), with NaN where the data leave them open."""
         if self.undetermined is None:
             return values
-        return np.where(np.abs(self.undetermined.effects[axis]) > OPEN, np.nan, values)
+        open_levels = np.abs(self.undetermined.effects[axis]) > OPEN
+        return np.where(open_levels & ~np.isneginf(values), np.nan, values)
 
     def fitter(self, shape: Sequence[int], long: bool) -> Callable[[Block, Array], None]:
         """A function that writes a block's fitted values."""

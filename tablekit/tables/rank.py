@@ -252,7 +252,12 @@ def _by_cross_validation(
     for k in range(last + 1):
         run, strong = pilot(k)
         losses.append(validate(run.problem, strong).losses)
-        if _clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[rank], alpha):
+        if not len(losses[k]):
+            return RankSelection(
+                0, "cross_validation", Report({"component": [0], "error": [np.nan]})
+            )
+        lowest = losses[k].mean() <= min(loss.mean() for loss in losses)
+        if lowest and _clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[rank], alpha):
             rank = k
         if k >= max(rank + 2, ahead):
             break

@@ -289,3 +289,26 @@ def test_a_component_that_is_shrunk_away_is_zero_and_said_to_be(rng, holes):
     assert_allclose(fit.u.T @ fit.u, np.eye(3), atol=1e-10)
     assert "shrunk components 2 to 3 to zero" in fit.summary() and "u2" not in fit.summary()
     assert fit.anova().ss[3:5].tolist() == fit.anova().df[3:5].tolist() == [0, 0]
+
+
+def test_few_spare_cells_do_not_let_the_ridge_erase_strong_components(rng):
+    for _ in range(10):
+        truth = 3 * planted(rng, 12, 8)
+        x = np.where(rng.random(truth.shape) < 0.4, np.nan, rng.normal(truth, 0.3))
+        assert np.nanstd(tk.bilinear(x, 2).residuals()) < 0.5 * np.nanstd(
+            tk.additive(x).residuals()
+        )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_saturated_and_empty_tables_of_counts():
+    x = np.array([[3, 5, np.nan], [np.nan, 4, 9], [np.nan, np.nan, 2]])
+    assert np.nanmax(np.abs(tk.bilinear(x, family="poisson").residuals())) < 1e-4
+    assert tk.select_rank(np.where(np.eye(4), 2.0, np.nan)).rank == 0
+    with pytest.raises(ValueError, match="every count"):
+        tk.bilinear(np.zeros((4, 4)), family="poisson")
+
+
+def test_a_level_of_zero_counts_has_an_effect_of_minus_infinity():
+    fit = tk.bilinear([[3, 0, 5, 2], [4, 0, 9, 1], [7, 0, 2, 6], [1, 0, 4, 8]], family="poisson")
+    assert fit.col[1] == -np.inf and np.isnan(fit.v[1]).all()

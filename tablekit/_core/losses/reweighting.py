@@ -48,7 +48,7 @@ def reweight(
     for n_iter in range(1, max_iter + 1):
         proposal = problem.propose(point, working)
         tick()
-        objective = deviance + problem.penalty(point)
+        objective = max(deviance + problem.penalty(point), 0.0)  # below it by rounding only
         if proposal.hopeless:
             return Outcome(proposal.point, False, n_iter)
         retuned = problem.retune(proposal.point, n_iter)

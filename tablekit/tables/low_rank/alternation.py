@@ -32,6 +32,10 @@ class Run(NamedTuple):
     converged: bool = False
     n_iter: int = 0
 
+    @property
+    def deviance(self) -> float:
+        return self.problem.last_deviance
+
 
 class Baseline(NamedTuple):
     """A first fit of the main effects, to data that least squares can take."""
@@ -79,6 +83,7 @@ class Alternation:
     rescaling = False  # likewise, whether a robust scale follows the residuals
     complete = False  # whether every cell has data
     diverged = False
+    last_deviance = np.inf  # before the latest step
 
     def __init__(
         self,
@@ -196,6 +201,7 @@ class Alternation:
     def propose(self, point: Array, working: Sums) -> Proposal:
         point, rests = point.copy(), self._ridge_rests(point, working.deviance)
         gain = self.half_step(point, self.first, working) + self.half_step(point, 1 - self.first)
+        self.last_deviance = working.deviance
         point = self.balanced(point)
         self.diverged = not self.ridge and self._runs_away(point)
         return Proposal(point, gain, rests, hopeless=self.diverged)

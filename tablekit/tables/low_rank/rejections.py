@@ -32,6 +32,15 @@ def are_outvoted(run: Run) -> bool:
     return True
 
 
+def hidden_loss(run: Run, sigma: float) -> float:
+    """What a fit saves by spending components on single cells, which rejects them in disguise."""
+    problem, shares = run.problem, np.ones(run.problem.rank)
+    for axis, factor in enumerate(problem.leading(run.point, problem.rank).factors):
+        most = 1 - problem.mains[1 - axis] / problem.levels[axis]  # centring spreads a spike
+        shares *= np.max(factor**2, axis=1) / np.sum(factor**2, axis=1).clip(1e-300) / most
+    return float(shares @ shares * (Bisquare.TUNING * sigma) ** 2 / 3)
+
+
 def annealed(run: Run, sigma: float) -> Array:
     """Widen the cutoff until only the worst cell is beyond it, then narrow it in steps."""
     problem, point = run.problem, run.point

@@ -6,7 +6,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._kernels import coded
-from tablekit.tables.low_rank.alternation import Alternation
+from tablekit.tables.low_rank.alternation import Alternation, RidgeRule, Run
 from tablekit.tables.terms import Sums
 
 _STRONG = 4.0  # a weaker component has its ridge chosen by validation
@@ -28,15 +28,21 @@ def _ridges(problem: Alternation, point: Array, variance: float) -> Array:
     return inflation / problem.sizes(point).clip(least)
 
 
-def suitable_ridge(problem: Alternation, point: Array, deviance: float) -> float:
-    return float(_ridges(problem, point, _variance(problem, deviance)).mean())
+def suitable_rule(pilot: Run) -> RidgeRule:
+    """The mean of those ridges, held near its value at the pilot's fit.
+
+    With few residuals to spare it would feed on its own shrinkage, until nothing was left.
+    """
+
+    def suitable(problem: Alternation, point: Array, deviance: float) -> float:
+        return float(_ridges(problem, point, _variance(problem, deviance)).mean())
+
+    most = 1.25 * suitable(pilot.problem, pilot.point, pilot.deviance)
+    return lambda problem, point, deviance: min(suitable(problem, point, deviance), most)
 
 
 def pilot_ridge(problem: Alternation, point: Array, deviance: float) -> float:
-    """Light enough to show what the components are: the first one's, at the least variance.
-
-    With few residuals to spare, a fair estimate would feed on the ridge's own shrinkage.
-    """
+    """Light enough to show what the components are: the first one's, at the least variance."""
     return float(_ridges(problem, point, (deviance + problem.rounding) / problem.design.n_obs)[0])
 
 

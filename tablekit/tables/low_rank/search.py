@@ -54,8 +54,12 @@ class Race:
 
     def objectives(self) -> Array:
         common = self.problem.variant(ridge=min(run.problem.ridge for run in self.runs))
-        common.family = Bisquare(self.sigma) if self.sigma else common.family
-        return np.nan_to_num([common.objective(run.point) for run in self.runs], nan=np.inf)
+        values = np.zeros(len(self.runs))
+        if self.sigma:
+            common.family = Bisquare(self.sigma)
+            values += [rejections.hidden_loss(run, self.sigma) for run in self.runs]
+        values += [common.objective(run.point) for run in self.runs]
+        return np.nan_to_num(values, nan=np.inf)
 
     def leader(self) -> Run:
         return self.runs[int(self.objectives().argmin()) if len(self.runs) > 1 else 0]

@@ -17,7 +17,7 @@ from tablekit.tables.least_squares import Design, complete_effects
 from tablekit.tables.low_rank.alternation import Alternation, Run, levels_of_zeros
 from tablekit.tables.low_rank.identifiability import null_direction
 from tablekit.tables.low_rank.partial_svd import leading_components
-from tablekit.tables.low_rank.ridge import Strength, suitable_ridge
+from tablekit.tables.low_rank.ridge import Strength, suitable_rule
 from tablekit.tables.low_rank.ridge_cv import revived, validate
 from tablekit.tables.low_rank.search import Search
 from tablekit.tables.model import Model
@@ -82,6 +82,8 @@ def solve(
         list(source.map(lambda block: family.check(block, "table"), data.workers))
         zeros = levels_of_zeros(data, MAINS[main])
         data = data.without_levels(zeros)
+        if any(marks.any() for marks in zeros) and not data.sums(Terms.none(2), ()).n_obs:
+            raise ValueError("every count in table is zero, so there are no rates to fit")
     design = Design.of(data)
     components = find_components(data.source, design.present, design.n_obs, data.workers)
     filled = least_filled(data, design)
@@ -114,7 +116,7 @@ def solve(
         vectors,
         main,
         family.name,
-        problem.ridge,
+        float(problem.ridge),
         ambiguity,
         Terms(0.0, [1.0 * ~levels for levels in counted])
         if counted is not design.present
@@ -134,7 +136,7 @@ def _minimise(problem: Alternation, options: Options) -> Run:
     else:
         best = _at_chosen_ridge(problem, search)
     if best.problem.diverged or best.n_iter >= options.max_iter:
-        return best._replace(converged=False)
+        return best._replace(converged=best.converged and not problem.rank)
     last = best.problem.variant(ridge_rule=best.problem.ridge_rule).run(
         best.point, options.tol, options.max_iter - best.n_iter
     )
@@ -149,7 +151,7 @@ def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:
             return first if search.mixed else search.best(problem, first.point)
     pilot, strong = search.pilot(problem)
     if strong.rank == problem.rank:
-        return pilot._replace(problem=pilot.problem.variant(ridge_rule=suitable_ridge))
+        return pilot._replace(problem=pilot.problem.variant(ridge_rule=suitable_rule(pilot)))
     ridge, _, terms = validate(pilot.problem, strong)
     problem = problem.variant(ridge=ridge)
     return search.best(problem, revived(problem, problem.point(terms)), pilot.point)
@@ -158,7 +160,7 @@ def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:
 def _count_kept(problem: Alternation, point: Array) -> int:
     """How many components the ridge leaves. Alternation takes the others towards zero only."""
     kept = problem.rank
-    if problem.ridge and not problem.ridge_rule:
+    if problem.ridge and not problem.ridge_rule:  # a rule is followed for strong components only
         allowed = problem.objective(point) * (1 + 1e-12) + problem.rounding
         while (
             kept and problem.objective(problem.point(problem.leading(point, kept - 1))) <= allowed
