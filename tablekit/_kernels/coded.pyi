@@ -1,27 +1,24 @@
 from collections.abc import Sequence
-from typing import Any
 
-from numpy.typing import NDArray
-
-_Array = NDArray[Any]
+from tablekit._kernels._arrays import Codes, Doubles
 
 def evaluate(
-    values: _Array | None,
-    codes: Sequence[_Array],
-    effects: Sequence[_Array | None],
-    factors: Sequence[_Array],
-    out: _Array,
+    values: Doubles | None,
+    codes: Sequence[Codes],
+    effects: Sequence[Doubles | None],
+    factors: Sequence[Doubles],
+    out: Doubles,
 ) -> None: ...
 def exchange(
-    own: _Array, other: _Array, effect: _Array, weights: _Array | None, out: _Array
+    own: Codes, other: Codes, effect: Doubles, weights: Doubles | None, out: Doubles
 ) -> None: ...
 def project(
-    values: _Array,
-    weights: _Array | None,
-    codes: Sequence[_Array],
-    effects: Sequence[_Array | None],
-    factors: Sequence[_Array],
-    targets: Sequence[tuple[int, _Array | None, _Array, bool]],
+    values: Doubles,
+    weights: Doubles | None,
+    codes: Sequence[Codes],
+    effects: Sequence[Doubles | None],
+    factors: Sequence[Doubles],
+    targets: Sequence[tuple[int, Doubles | None, Doubles, bool]],
     data: bool,
 ) -> tuple[float, int]: ...
-def solve_levels(packed: _Array, ridge: _Array, rhs: _Array) -> _Array: ...
+def solve_levels(packed: Doubles, ridge: Doubles, rhs: Doubles) -> Doubles: ...

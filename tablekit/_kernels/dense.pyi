@@ -1,19 +1,18 @@
 from collections.abc import Sequence
-from typing import Any
 
-from numpy.typing import NDArray
+from tablekit._kernels._arrays import Doubles, Reals
 
-_Array = NDArray[Any]
-
-def margins(x: _Array) -> tuple[_Array, _Array]: ...
-def evaluate(x: _Array, terms: Sequence[_Array], out: _Array, residual: bool) -> None: ...
+def margins(x: Reals) -> tuple[Doubles, Doubles]: ...
+def evaluate(x: Reals, terms: Sequence[Doubles], out: Doubles, residual: bool) -> None: ...
 def project(
-    x: _Array,
-    weights: _Array | None,
-    terms: Sequence[_Array],
+    x: Reals,
+    weights: Doubles | None,
+    terms: Sequence[Doubles],
     by_row: bool,
-    features: _Array,
-    squares: _Array,
+    features: Doubles,
+    squares: Doubles,
     data: bool,
-) -> tuple[_Array, _Array, float, float]: ...
-def bisquare(residuals: _Array, prior: _Array | None, cutoff: float, weights: _Array) -> float: ...
+) -> tuple[Doubles, Doubles, float, float]: ...
+def bisquare(
+    residuals: Doubles, prior: Doubles | None, cutoff: float, weights: Doubles
+) -> float: ...

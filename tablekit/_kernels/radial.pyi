@@ -1,7 +1,3 @@
-from typing import Any
+from tablekit._kernels._arrays import Doubles
 
-from numpy.typing import NDArray
-
-_Array = NDArray[Any]
-
-def evaluate(x: _Array, knots: _Array, power: int) -> _Array: ...
+def evaluate(x: Doubles, knots: Doubles, power: int) -> Doubles: ...

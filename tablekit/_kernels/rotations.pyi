@@ -1,16 +1,12 @@
-from typing import Any
-
-from numpy.typing import NDArray
-
-_Array = NDArray[Any]
+from tablekit._kernels._arrays import Doubles, Indices
 
 def update(
-    factor: _Array,
+    factor: Doubles,
     width: int,
-    order: _Array,
-    firsts: _Array,
-    starts: _Array,
-    columns: _Array,
-    values: _Array,
-) -> _Array: ...
-def invert(band: _Array, width: int) -> None: ...
+    order: Indices,
+    firsts: Indices,
+    starts: Indices,
+    columns: Indices,
+    values: Doubles,
+) -> Doubles: ...
+def invert(band: Doubles, width: int) -> None: ...

@@ -1,29 +1,26 @@
 from collections.abc import Sequence
-from typing import Any
 
-from numpy.typing import NDArray
+from tablekit._kernels._arrays import Doubles, Indices, Reals
 
-_Array = NDArray[Any]
-
-def pieces(knots: _Array, degree: int) -> _Array: ...
+def pieces(knots: Doubles, degree: int) -> Doubles: ...
 def rows(
-    x: _Array,
-    edges: _Array,
-    frames: _Array,
-    firsts: _Array,
-    powers: _Array,
+    x: Doubles,
+    edges: Doubles,
+    frames: Doubles,
+    firsts: Indices,
+    powers: Doubles,
     period: float,
     fill: float,
-) -> tuple[_Array, _Array]: ...
+) -> tuple[Indices, Doubles]: ...
 def points(
-    axis_rows: Sequence[tuple[_Array, _Array, int]],
-    tensor: _Array,
-    amounts: _Array,
+    axis_rows: Sequence[tuple[Indices, Doubles, int]],
+    tensor: Doubles,
+    amounts: Doubles,
     squared: bool,
     write: bool,
 ) -> None: ...
-def contract(first: _Array, values: _Array, size: int, x: _Array) -> _Array: ...
-def expand(first: _Array, values: _Array, x: _Array, out: _Array) -> None: ...
+def contract(first: Indices, values: Doubles, size: int, x: Doubles) -> Doubles: ...
+def expand(first: Indices, values: Doubles, x: Doubles, out: Doubles) -> None: ...
 def weigh(
-    residuals: _Array, weights: _Array | None, pulls: _Array, precisions: _Array | None
+    residuals: Reals, weights: Doubles | None, pulls: Doubles, precisions: Doubles | None
 ) -> tuple[float, float, int]: ...

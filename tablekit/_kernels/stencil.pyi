@@ -1,20 +1,18 @@
-from typing import Any
+from tablekit._kernels._arrays import Doubles, Indices
 
-from numpy.typing import NDArray
-
-_Array = NDArray[Any]
-
-def multiply(matrix: _Array, offsets: _Array, x: _Array, rhs: _Array | None = None) -> _Array: ...
+def multiply(
+    matrix: Doubles, offsets: Indices, x: Doubles, rhs: Doubles | None = None
+) -> Doubles: ...
 def incomplete_factor(
-    matrix: _Array,
-    offsets: _Array,
-    runs: _Array,
-    kept: _Array,
-    dropped: _Array,
-    scales: _Array,
+    matrix: Doubles,
+    offsets: Indices,
+    runs: Indices,
+    kept: Indices,
+    dropped: Indices,
+    scales: Doubles,
     start: int,
     stop: int,
 ) -> bool: ...
-def smooth(factor: _Array, offsets: _Array, x: _Array) -> None: ...
-def dots(a: _Array, b: _Array) -> _Array: ...
-def add_scaled(scales: _Array, a: _Array, b: _Array, out: _Array) -> None: ...
+def smooth(factor: Doubles, offsets: Indices, x: Doubles) -> None: ...
+def dots(a: Doubles, b: Doubles) -> Doubles: ...
+def add_scaled(scales: Doubles, a: Doubles, b: Doubles, out: Doubles) -> None: ...
