@@ -9,12 +9,12 @@ from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from tablekit._core.typing import Array as Array
+from tablekit._core.typing import Seed
+
 EPS = float(np.finfo(float).eps)
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
@@ -44,13 +44,13 @@ def warn_unconverged(what: str, n_iter: int, cure: str = "raise max_iter or tol"
     warn(f"{what} did not converge in {n_iter} iterations; {cure}", ConvergenceWarning)
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: object, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name}={value!r} is not known; use one of {list(options)}")
     return value
 
 
-def integer(name: str, value: Any, least: int) -> int:
+def integer(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if value < least:
@@ -58,7 +58,7 @@ def integer(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def number(name: str, value: Any, *, positive: bool = False) -> float:
+def number(name: str, value: object, *, positive: bool = False) -> float:
     """A finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
@@ -68,17 +68,17 @@ def number(name: str, value: Any, *, positive: bool = False) -> float:
     return float(value)
 
 
-def probability(name: str, value: Any) -> float:
+def probability(name: str, value: float) -> float:
     if not 0 < number(name, value) < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
     return float(value)
 
 
-def stopping(tol: Any, max_iter: Any) -> tuple[float, int]:
+def stopping(tol: object, max_iter: object) -> tuple[float, int]:
     return number("tol", tol), integer("max_iter", max_iter, 1)
 
 
-def generator(rng: Any) -> np.random.Generator:
+def generator(rng: Seed) -> np.random.Generator:
     """Seeded unless the caller says otherwise."""
     return np.random.default_rng(0 if rng is None else rng)
 
@@ -108,7 +108,7 @@ def require_few_axes(count: int) -> None:
         raise ValueError(f"{count} axes are too many; at most 32 are supported")
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
@@ -126,7 +126,7 @@ def optional(module: str, extra: str) -> ModuleType:
         ) from error
 
 
-def is_from(value: Any, module: str, *classes: str) -> bool:
+def is_from(value: object, module: str, *classes: str) -> bool:
     """`isinstance` for a library that is imported only if the caller uses it."""
     loaded = sys.modules.get(module)
     return loaded is not None and any(isinstance(value, getattr(loaded, c, ())) for c in classes)

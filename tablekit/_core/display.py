@@ -1,21 +1,29 @@
 """Tables of text, for terminals and notebooks."""
 
+from __future__ import annotations
+
 import datetime
 import numbers
 from collections.abc import Mapping, Sequence
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tablekit._core.checks import Array, is_from, optional
 from tablekit._core.labels import times
 from tablekit._core.labels.axes import OrderedLabels
+from tablekit._core.typing import Labels
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
 
 _IN_POLARS = str, bytes, numbers.Number, datetime.date, datetime.time, datetime.timedelta
 
 
-def text(value: Any) -> str:
+def text(value: object) -> str:
     if isinstance(value, float | np.floating):
         return f"{value + 0.0:.6g}"
     if isinstance(value, np.datetime64):
@@ -52,7 +60,7 @@ def as_html(rows: Sequence[Sequence[str]], caption: str = "") -> str:
     )
 
 
-def polars_column(name: str, labels: Any) -> Any:
+def polars_column(name: str, labels: Labels) -> pl.Series:
     """Labels in the nearest type that Polars has; as text if they are mixed or compound."""
     pl = optional("polars", "polars")
     if (zone := times.zone_of_labels(labels)) is not None:
@@ -102,7 +110,7 @@ class Report:
     A column is an attribute or an item: ``report.ss`` or ``report["ss"]``.
     """
 
-    def __init__(self, columns: Mapping[str, Any]) -> None:
+    def __init__(self, columns: Mapping[str, ArrayLike]) -> None:
         self.columns: dict[str, Array] = {name: np.asarray(c) for name, c in columns.items()}
 
     def __getitem__(self, name: str) -> Array:
@@ -113,12 +121,12 @@ class Report:
             raise AttributeError(name)
         return self.columns[name]
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> pd.DataFrame:
         """A DataFrame, indexed by the first column."""
         frame = optional("pandas", "pandas").DataFrame(self.columns)
         return frame.set_index(frame.columns[0])
 
-    def to_polars(self) -> Any:
+    def to_polars(self) -> pl.DataFrame:
         """A Polars DataFrame."""
         columns = [polars_column(name, values) for name, values in self.columns.items()]
         return optional("polars", "polars").DataFrame(columns)

@@ -2,9 +2,10 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from importlib import import_module
-from typing import Any, Self
+from typing import Self, TypedDict
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tablekit._core.sources.dask_source import dense_source
 from tablekit._core.sources.source import CodedSource
 from tablekit._core.table import Table, as_table
 from tablekit._core.threads import count_workers
+from tablekit._core.typing import Labels, Names, TableLike
 
 
 def frozen(array: Array) -> Array:
@@ -33,12 +35,12 @@ class Fit:
     _form: tuple[str, ...] = ()  # which of "long", "weights", "exposure" and "offset" the data had
 
     @property
-    def labels(self) -> tuple[Any, ...]:
+    def labels(self) -> tuple[Labels, ...]:
         """The labels of each axis; positions where none were given."""
         return tuple(self._axes.levels(axis) for axis in range(len(self._axes.shape)))
 
     @property
-    def names(self) -> tuple[Any, ...]:
+    def names(self) -> Names:
         """The name of each axis, or None."""
         return self._axes.names
 
@@ -47,7 +49,7 @@ class Fit:
         return count_workers(self._workers)
 
     @property
-    def _inputs(self) -> tuple[Any, ...]:
+    def _inputs(self) -> tuple[object, ...]:
         """The fit's own data, which `out` must spare even when other data are passed."""
         if self._table is None:
             return ()
@@ -58,7 +60,7 @@ class Fit:
         """Write the fit, without its data, to a versioned ``.npz`` file that `load` opens."""
         import_module("tablekit.saving").save(self, path)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = {field.name: getattr(self, field.name) for field in fields(self)}
         return state | {
             "_table": None,
@@ -69,10 +71,12 @@ class Fit:
     def __copy__(self) -> Self:
         return replace(self)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return copy.copy(self)
 
-    def _data(self, data: Any = None, exposure: Any = None, weighted: bool = False) -> Table:
+    def _data(
+        self, data: TableLike = None, exposure: TableLike = None, weighted: bool = False
+    ) -> Table:
         """The fit's own data, or other data on the same levels; `weighted` if weights matter."""
         if data is None:
             if self._table is None:
@@ -87,14 +91,14 @@ class Fit:
                 f"data has {len(axes.shape)} axes, and the fit {len(self._axes.shape)}"
             )
         if not isinstance(source, CodedSource):
-            arrays = (
+            arrays: list[TableLike] = [
                 a if a is None else self._axes.aligned(a, axes, "data") for a in source.arrays
-            )
+            ]
             source = dense_source(*arrays, inputs=source.inputs)
             return Table._of(source, replace(self._axes, records=None))
-        order = range(len(axes.shape))
+        order: Sequence[int] = range(len(axes.shape))
         if None not in axes.names and set(axes.names) == set(self.names):
-            order = [axes.names.index(name) for name in self.names]  # type: ignore[assignment]
+            order = [axes.names.index(name) for name in self.names]
         codes = []
         for axis, theirs in enumerate(order):
             code, levels = source.codes[theirs], axes.levels(theirs)
@@ -123,7 +127,7 @@ class Fit:
         """Whether the fit is of a family that takes exposure."""
         return False
 
-    def _cells(self, data: Any = None, exposure: Any = None) -> Table:
+    def _cells(self, data: TableLike = None, exposure: TableLike = None) -> Table:
         """As `_data`, for results that need only to know where the data lie."""
         if data is None and self._table is None and "long" not in self._form:
             return self._complete(self._blank()._with("exposure", exposure))
@@ -137,7 +141,14 @@ class Fit:
         return Summary(repr(self))._repr_html_()
 
 
-def bound_to(table: Table, workers: int | None) -> dict[str, Any]:
+class Binding(TypedDict):
+    _axes: Axes
+    _table: Table
+    _workers: int | None
+    _form: tuple[str, ...]
+
+
+def bound_to(table: Table, workers: int | None) -> Binding:
     """The fields of `Fit` for a fit of this table."""
     source = table._source
     form = {

@@ -1,12 +1,15 @@
 """The Table: labelled axes and a source of blocks."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
 from tablekit._core import checks, display
 from tablekit._core.checks import Array
@@ -19,6 +22,13 @@ from tablekit._core.sources.blocks import as_floats
 from tablekit._core.sources.dask_source import dense_source, is_lazy
 from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import CodedSource, Source
+from tablekit._core.typing import Labelled, Labels, PerAxis, Sliceable, TableLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import xarray as xr
+    from scipy import sparse
 
 
 class Table(NDArrayOperatorsMixin):
@@ -51,7 +61,12 @@ class Table(NDArrayOperatorsMixin):
     _source: Source
 
     def __init__(
-        self, values: Any, *, labels: Any = None, names: Any = None, weights: Any = None
+        self,
+        values: TableLike,
+        *,
+        labels: PerAxis = None,
+        names: str | Iterable[Hashable] | None = None,
+        weights: TableLike = None,
     ) -> None:
         if isinstance(values, Table):
             self._source, axes = values._source, values._axes
@@ -73,15 +88,21 @@ class Table(NDArrayOperatorsMixin):
             self._source = self._with("weights", weights)._source
 
     @classmethod
-    def _of(cls, source: Source, axes: Axes) -> "Table":
+    def _of(cls, source: Source, axes: Axes) -> Table:
         table = cls.__new__(cls)
         table._source, table._axes = source, axes
         return table
 
     @classmethod
     def from_long(
-        cls, data: Any, *, axes: Any, value: Any, weight: Any = None, exposure: Any = None
-    ) -> "Table":
+        cls,
+        data: TableLike,
+        *,
+        axes: Hashable | Iterable[Hashable],
+        value: Hashable,
+        weight: Hashable = None,
+        exposure: Hashable = None,
+    ) -> Table:
         """A table from one row per observation. It is never made dense.
 
         Repeated cells are replicates. Levels are sorted, or keep their categorical order.
@@ -106,7 +127,7 @@ class Table(NDArrayOperatorsMixin):
         return cls._of(source, found)
 
     @classmethod
-    def from_sparse(cls, matrix: Any) -> "Table":
+    def from_sparse(cls, matrix: sparse.sparray | sparse.spmatrix) -> Table:
         """A table of the stored entries of a COO, CSR or CSC matrix; the rest are missing.
 
         Stored zeros are observations, and duplicates are replicates.
@@ -120,12 +141,12 @@ class Table(NDArrayOperatorsMixin):
         return self._axes.shape
 
     @property
-    def values(self) -> Any:
+    def values(self) -> Labelled:
         """The array of cells or, for long and sparse tables, of observations."""
         return self._source.values
 
     @property
-    def labels(self) -> tuple[Any, ...]:
+    def labels(self) -> tuple[Labels, ...]:
         """The labels of each axis; positions where none were given."""
         return tuple(self._axes.levels(axis) for axis in range(len(self.shape)))
 
@@ -135,7 +156,7 @@ class Table(NDArrayOperatorsMixin):
         return self._axes.names
 
     @property
-    def T(self) -> "Table":
+    def T(self) -> Table:
         """The table with its axes reversed."""
         source = self._source
         if isinstance(source, CodedSource):
@@ -143,10 +164,11 @@ class Table(NDArrayOperatorsMixin):
             return self._of(flipped, self._axes.reversed())
         if not hasattr(source.values, "T"):
             raise TypeError("a stored array cannot be transposed; open it with dask.array first")
-        arrays = (a if a is None else a.T for a in source.arrays)
+        given: tuple[TableLike, ...] = source.arrays
+        arrays: list[TableLike] = [a if a is None else a.T for a in given]
         return self._of(dense_source(*arrays, inputs=source.inputs), self._axes.reversed())
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> pd.DataFrame | pd.Series:
         """A DataFrame or, for long tables and other than two axes, a Series."""
         if not isinstance(self._source, CodedSource):
             return self._axes.to_pandas(self._loaded())
@@ -157,13 +179,13 @@ class Table(NDArrayOperatorsMixin):
             codes = tuple(np.where(self._source.unplaced, -1, code) for code in codes)
         return pd.Series(self._loaded(), pd.MultiIndex(levels, codes, names=self.names))
 
-    def to_xarray(self) -> Any:
+    def to_xarray(self) -> xr.DataArray:
         """A DataArray of a dense table."""
         values = self._as_dense("table")[0]
         values = values if is_lazy(values) else self._loaded()
         return self._axes.described(self._axes.to_xarray(values))
 
-    def to_polars(self) -> Any:
+    def to_polars(self) -> pl.DataFrame:
         """A long Polars DataFrame: one column of labels per axis, and ``value``."""
         if isinstance(self._source, CodedSource):
             kept = slice(None) if self._source.unplaced is None else ~self._source.unplaced
@@ -183,7 +205,7 @@ class Table(NDArrayOperatorsMixin):
         values = self.values
         return as_floats(values) if np.ma.isMaskedArray(values) else np.asarray(values[...])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         self._as_dense("table")
         return np.array(self._loaded(), dtype, copy=copy)
 
@@ -203,7 +225,7 @@ class Table(NDArrayOperatorsMixin):
             tables.append(self._of(self._replacing(values=result, inputs=())._source, axes))
         return tuple(tables) if ufunc.nout > 1 else tables[0]
 
-    def _operand(self, other: Any) -> Any:
+    def _operand(self, other: TableLike) -> TableLike:
         """In float64, with NaN for a mask, and aligned with this table if it has labels."""
         if checks.is_from(other, "pandas", "Series") and len(self.shape) == 2 and not self._long:
             # As in pandas, a Series runs along the columns.
@@ -225,7 +247,7 @@ class Table(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         return bool(self._loaded())
 
-    def _as_dense(self, argument: str) -> tuple[Any, Axes]:
+    def _as_dense(self, argument: str) -> tuple[Sliceable, Axes]:
         if self._long:
             raise TypeError(f"{argument} is long or sparse, and is never made dense; see to_pandas")
         return self.values, self._axes
@@ -234,7 +256,7 @@ class Table(NDArrayOperatorsMixin):
     def _long(self) -> bool:
         return self._source.long
 
-    def _matching(self, other: Any, argument: str) -> Any:
+    def _matching(self, other: TableLike, argument: str) -> TableLike:
         """An array with one entry per cell or observation, aligned by label if it has labels."""
         source = self._source
         if not source.long:
@@ -247,7 +269,7 @@ class Table(NDArrayOperatorsMixin):
         records = Axes(source.values.shape, (self._axes.record_labels,), (None,))
         return records.aligned(*read_dense(other, argument, hints=False), argument)
 
-    def _with(self, option: str, array: Any) -> "Table":
+    def _with(self, option: str, array: TableLike) -> Table:
         """This table with weights, exposure or an offset."""
         if array is None:
             return self
@@ -259,21 +281,21 @@ class Table(NDArrayOperatorsMixin):
         inputs = self._source.inputs + traces_of(array)
         return self._replacing(**{option: self._matching(array, option)}, inputs=inputs)
 
-    def _guarding(self, inputs: tuple[Any, ...]) -> "Table":
+    def _guarding(self, inputs: tuple[object, ...]) -> Table:
         """This table, with more inputs that `out` must not overlap."""
         return self._of(self._source.replacing(inputs=self._source.inputs + inputs), self._axes)
 
-    def _replacing(self, **arrays: Any) -> "Table":
+    def _replacing(self, **arrays: Any) -> Table:
         source = self._source.replacing(**arrays)
         if not self._long:
             source = dense_source(*source.arrays, inputs=source.inputs)
         return self._of(source, self._axes)
 
-    def _wrap(self, values: Any) -> Any:
+    def _wrap(self, values: Sliceable) -> Labelled:
         """As `_labelled`, for a result in the units of the data."""
         return self._axes.described(self._labelled(values))
 
-    def _labelled(self, values: Any) -> Any:
+    def _labelled(self, values: Sliceable) -> Labelled:
         """Label a result that has one entry per cell or observation."""
         return self._axes.wrap_records(values) if self._long else self._axes.wrap(values)
 
@@ -288,13 +310,14 @@ class Table(NDArrayOperatorsMixin):
         """The cells that are shown. Only those are read."""
         axes, source = self._axes, self._source
 
-        def label(axis: int, i: Any) -> str:
+        def label(axis: int, i: int) -> str:
             return display.text(i if axes.labels[axis] is None else axes.labels[axis][i])
 
-        def cell(*at: int) -> str:
+        def cell(*position: int) -> str:
             if is_lazy(source.values):
                 return "(lazy)"
-            return display.text(as_floats(source.values[tuple(slice(i, i + 1) for i in at)]).item())
+            index = tuple(slice(i, i + 1) for i in position)
+            return display.text(as_floats(source.values[index]).item())
 
         if len(self.shape) == 2 and not self._long:
             columns = display.visible(self.shape[1], 10)
@@ -309,13 +332,13 @@ class Table(NDArrayOperatorsMixin):
             if i is None:
                 rows.append(["..."] * len(rows[0]))
                 continue
-            at = tuple(map(int, np.unravel_index(i, source.values.shape)))
+            position = tuple(map(int, np.unravel_index(i, source.values.shape)))
             if isinstance(source, CodedSource):
                 placed = source.unplaced is None or not source.unplaced[i]
                 names = [label(a, code[i]) if placed else "" for a, code in enumerate(source.codes)]
             else:
-                names = list(map(label, range(len(self.shape)), at))
-            rows.append([*names, cell(*at)])
+                names = list(map(label, range(len(self.shape)), position))
+            rows.append([*names, cell(*position)])
         return rows
 
     def __repr__(self) -> str:
@@ -325,6 +348,6 @@ class Table(NDArrayOperatorsMixin):
         return display.as_html(self._rows(), self._title())
 
 
-def as_table(table: Any, weights: Any = None, exposure: Any = None) -> Table:
+def as_table(table: TableLike, weights: TableLike = None, exposure: TableLike = None) -> Table:
     table = table if isinstance(table, Table) else Table(table)
     return table._with("weights", weights)._with("exposure", exposure)

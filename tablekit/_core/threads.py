@@ -24,7 +24,7 @@ class cached(Generic[Result]):
     def __init__(self, compute: Callable[[Any], Result]) -> None:
         self.compute, self.__doc__ = compute, compute.__doc__
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Result:
+    def __get__(self, instance: object, owner: type | None = None) -> Result:
         if instance is None:
             return self  # type: ignore[return-value]
         value = vars(instance)[self.compute.__name__] = self.compute(instance)

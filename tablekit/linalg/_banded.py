@@ -1,12 +1,18 @@
 """Cholesky factors of symmetric band matrices."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import serial_blas
 from tablekit._kernels import banded, rotations
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 
 def empty_band(n: int, width: int) -> Array:
@@ -14,7 +20,7 @@ def empty_band(n: int, width: int) -> Array:
     return np.zeros((n, width + 1 + banded.padding(width)))
 
 
-def checked_band(band: Any, argument: str) -> Array:
+def checked_band(band: ArrayLike, argument: str) -> Array:
     """A user's band in SciPy's lower form, as size x width with zeros past the matrix's end."""
     band = np.array(band, float)
     if band.ndim != 2 or not band.size:
@@ -50,7 +56,7 @@ class BandedCholesky:
            [0.5 , 0.5 , 0.  ]])
     """
 
-    def __init__(self, band: Any) -> None:
+    def __init__(self, band: ArrayLike) -> None:
         entries = checked_band(band, "band")
         storage = empty_band(len(entries), entries.shape[1] - 1)
         storage[:, : entries.shape[1]] = entries
@@ -63,7 +69,7 @@ class BandedCholesky:
             raise np.linalg.LinAlgError(f"the matrix is not positive definite at row {failed - 1}")
 
     @classmethod
-    def _in_place(cls, storage: Array, width: int) -> "BandedCholesky":
+    def _in_place(cls, storage: Array, width: int) -> BandedCholesky:
         factor = cls.__new__(cls)
         factor._factor(storage, width)
         return factor
@@ -78,7 +84,7 @@ class BandedCholesky:
         """The logarithm of the matrix's determinant."""
         return banded.logdet(self._storage)
 
-    def solve(self, rhs: Any, *, half: bool = False) -> Array:
+    def solve(self, rhs: ArrayLike, *, half: bool = False) -> Array:
         """Solve for one right-hand side, or for each column of several.
 
         With `half`, solve ``L' x = rhs``: standard normal input then has the inverse as covariance.
@@ -103,7 +109,7 @@ class BandedCholesky:
         (rotations if self._stiff else banded).invert(inverse, self._width)
         return inverse
 
-    def updated(self, rows: Any) -> "BandedCholesky":
+    def updated(self, rows: sparse.sparray | sparse.spmatrix | ArrayLike) -> BandedCholesky:
         """The factor of the matrix plus ``rows.T @ rows``, without forming that sum.
 
         This stays accurate when the rows are so large that the sum would lose the matrix.

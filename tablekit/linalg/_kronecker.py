@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
@@ -20,7 +21,7 @@ def _check_axes(count: int, argument: str) -> None:
         raise ValueError(f"{argument} must have from 1 to {_MAX_AXES} entries, not {count}")
 
 
-def kron_apply(matrices: Sequence[Any], x: Any) -> Array:
+def kron_apply(matrices: Sequence[ArrayLike | None], x: ArrayLike) -> Array:
     """``kron(A1, A2, ...) @ x.ravel()`` without forming the product, shaped like a grid.
 
     `x` has one axis per matrix. None stands for an identity.
@@ -44,7 +45,7 @@ def kron_apply(matrices: Sequence[Any], x: Any) -> Array:
         return kronecker.apply(dense, x)
 
 
-def kron_band(bands: Sequence[Any]) -> Array:
+def kron_band(bands: Sequence[ArrayLike]) -> Array:
     """The band of a Kronecker product of symmetric band matrices, all in SciPy's lower form.
 
     Examples
@@ -70,7 +71,7 @@ class Modes(NamedTuple):
 
     values: Array
     vectors: Any = None
-    inverse: Any = None
+    inverse: Array | None = None
 
 
 def modes_of(root: Array, mass: Array, nullity: int | None = None) -> Modes:
@@ -123,7 +124,7 @@ class KroneckerSolver:
            [2., 1.]])
     """
 
-    def __init__(self, masses: Sequence[Any], roots: Sequence[Any]) -> None:
+    def __init__(self, masses: Sequence[ArrayLike], roots: Sequence[ArrayLike]) -> None:
         _check_axes(len(masses), "masses")
         pairs = [
             (np.atleast_2d(np.asarray(e, float)), np.asarray(m, float))
@@ -137,7 +138,7 @@ class KroneckerSolver:
         modes = [modes_of(*pair) for pair in pairs]
         self.values, self.vectors = [m.values for m in modes], [m.vectors for m in modes]
 
-    def solve(self, rhs: Any, lam: Any) -> Array:
+    def solve(self, rhs: ArrayLike, lam: ArrayLike) -> Array:
         """The solution for `rhs`, which has one axis per matrix, and one `lam` or one per axis."""
         rhs, shape = np.asarray(rhs, float), tuple(map(len, self.values))
         lam = np.broadcast_to(lam, len(shape)).astype(float)

@@ -1,9 +1,11 @@
 """Tensor bands, whose layout `src/kronecker.pyx` describes, and their form as one band matrix."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._banded import empty_band
 
+if TYPE_CHECKING:
+    from scipy import sparse
+
 
 def interleaved(size: int) -> Array:
     """The position of each index when a cycle is laid out 0, k - 1, 1, k - 2, ..."""
@@ -19,7 +24,7 @@ def interleaved(size: int) -> Array:
     return np.where(2 * index < size, 2 * index, 2 * (size - index) - 1)
 
 
-def band_to_sparse(band: Array) -> Any:
+def band_to_sparse(band: Array) -> sparse.csr_array:
     """One axis's band (size x width) as a symmetric matrix; entries past the end wrap."""
     from scipy import sparse
 
@@ -38,7 +43,7 @@ def band_to_dense(band: Array) -> Array:
     return upper + upper.T + np.diag(band[:, 0])
 
 
-def sparse_kron(matrices: Sequence[Any]) -> Any:
+def sparse_kron(matrices: Sequence[sparse.sparray | Array]) -> sparse.csr_array:
     from scipy import sparse
 
     return sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, "csr"), matrices))
@@ -48,12 +53,16 @@ class TensorLayout:
     """The sizes and band widths of some axes, and the order that gives them the narrowest band."""
 
     def __init__(
-        self, sizes: Sequence[int], widths: Sequence[int], cyclic: Sequence[bool], order: Any = None
+        self,
+        sizes: Sequence[int],
+        widths: Sequence[int],
+        cyclic: Sequence[bool],
+        order: Sequence[int] | None = None,
     ) -> None:
         self.sizes, self.widths, self.cyclic = tuple(sizes), tuple(widths), tuple(cyclic)
         self.shape = tuple(size * width for size, width in zip(sizes, widths))
         self.reaches = [min((w - 1) * (1 + c), k - 1) for k, w, c in zip(sizes, widths, cyclic)]
-        self.order = order or sorted(
+        self.order = list(order or ()) or sorted(
             range(len(sizes)), key=lambda a: self.reaches[a] / max(sizes[a] - 1, 1)
         )
         self.strides, self.size = [0] * len(sizes), 1

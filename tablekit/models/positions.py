@@ -1,8 +1,10 @@
 """Where a smooth is fitted or evaluated: a table's cells, a grid, or scattered points."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,17 +19,21 @@ from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import CodedSource, Source
 from tablekit._core.sources.stored import decoded, values_of
 from tablekit._core.table import Table
+from tablekit._core.typing import Column, Labels, Names, PerAxis, Sliceable, TableLike
 from tablekit.terms.coordinates import Scale
+
+if TYPE_CHECKING:
+    pass
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """Every combination of some positions on each axis; see `grid`."""
 
-    positions: Any
+    positions: PerAxis
 
 
-def grid(*positions: Any, **named: Any) -> Grid:
+def grid(*positions: Column, **named: Column) -> Grid:
     """Every combination of the given positions, one sequence per axis, in order or by name.
 
     A fit evaluated there gives a grid-shaped result, at far less cost than at the same points.
@@ -57,14 +63,14 @@ def coordinates_of(block: Block, levels: Sequence[Array] | None) -> Sequence[Arr
 class Columns(NamedTuple):
     """Scattered points, one column per axis."""
 
-    columns: list[Any]
-    names: tuple[Any, ...]
-    index: Any = None  # of a pandas input
-    like: Any = None  # the axes of an xarray input
-    inputs: tuple[Any, ...] = ()  # as in `Source`
+    columns: list[Column]
+    names: Names
+    index: Labels = None  # of a pandas input
+    like: Axes | None = None  # the axes of an xarray input
+    inputs: tuple[object, ...] = ()  # as in `Source`
 
 
-def split_columns(x: Any, n_axes: int | None = None) -> Columns:
+def split_columns(x: TableLike, n_axes: int | None = None) -> Columns:
     if is_frame(x):
         columns = columns_of(x, "x")
         checks.require_few_axes(0 if n_axes else len(columns))
@@ -111,13 +117,13 @@ def split_columns(x: Any, n_axes: int | None = None) -> Columns:
 
 
 def points_source(
-    coordinates: Sequence[Any],
-    values: Any,
-    weights: Any = None,
-    exposure: Any = None,
-    offset: Any = None,
+    coordinates: Sequence[Array],
+    values: Sliceable,
+    weights: Sliceable | None = None,
+    exposure: Sliceable | None = None,
+    offset: Sliceable | None = None,
     *,
-    inputs: tuple[Any, ...] = (),
+    inputs: tuple[object, ...] = (),
 ) -> Source:
     shape = (0,) * len(coordinates)
     if is_lazy(values, weights, exposure, offset, *coordinates):
@@ -137,7 +143,7 @@ def points_source(
     )
 
 
-def read_sites(x: Any, axes: Axes, scales: Sequence[Scale]) -> Sites:
+def read_sites(x: TableLike, axes: Axes, scales: Sequence[Scale]) -> Sites:
     """The places that a user asks about, in the coordinates of a fit."""
     count = len(scales)
     if isinstance(x, Grid):

@@ -1,6 +1,9 @@
 """The biplot of a bilinear fit."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -9,11 +12,21 @@ from tablekit._core.checks import Array
 from tablekit.plot import _canvas as canvas
 from tablekit.tables.fit import TableFit
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.collections import PathCollection
+
 _MOST_LABELS = 30  # for each axis
 _COLOURS = ("C0", "C3")
 
 
-def biplot(fit: Any, *, components: Any = None, scaling: str = "symmetric", ax: Any = None) -> Any:
+def biplot(
+    fit: TableFit,
+    *,
+    components: int | Iterable[int] | None = None,
+    scaling: str = "symmetric",
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the rows and columns of a bilinear fit as points, by their scores.
 
     With two components the axes have one scale, and the inner product of a row and a column is
@@ -53,6 +66,8 @@ def biplot(fit: Any, *, components: Any = None, scaling: str = "symmetric", ax: 
         names.insert(0, "mean fitted " + ("value" if fit._model.family == "gaussian" else "log"))
 
     ax = canvas.axes_for(ax)
+    from tablekit.plot._labels import label_points  # needs Matplotlib
+
     handles, notes = [], []
     for axis, (own, colour, marker) in enumerate(zip(points, _COLOURS, "o^")):
         known = np.flatnonzero(np.isfinite(own).all(axis=1))
@@ -69,11 +84,11 @@ def biplot(fit: Any, *, components: Any = None, scaling: str = "symmetric", ax: 
     canvas.name_axes(ax, *names)
     _legend(ax, handles, [fit._axes.name(axis) for axis in (0, 1)])
     places, texts, colours = zip(*notes)
-    canvas.labelling().label_points(ax, np.array(places), texts, colours)
+    label_points(ax, np.array(places), texts, colours)
     return ax
 
 
-def _components(fit: Any, components: Any) -> list[int]:
+def _components(fit: TableFit, components: int | Iterable[int] | None) -> list[int]:
     if not isinstance(fit, TableFit):
         raise TypeError(f"fit must be the result of tk.bilinear, not {type(fit).__name__}")
     rank = len(fit.d)
@@ -100,15 +115,15 @@ def _means(fit: TableFit, axis: int) -> Array:
     return np.asarray(fit._model.mains.overall + own + other[known].mean() + product)
 
 
-def _shared(ax: Any) -> bool:
+def _shared(ax: Axes) -> bool:
     """Matplotlib cannot stretch the limits of axes that share both of them."""
     groups = ax.get_shared_x_axes(), ax.get_shared_y_axes()
     return all(len(group.get_siblings(ax)) > 1 for group in groups)
 
 
-def _legend(ax: Any, handles: list[Any], names: list[str]) -> None:
+def _legend(ax: Axes, handles: list[PathCollection], names: list[str]) -> None:
     # Names go in afterwards, because a legend drops those that start with an underscore.
     legend = ax.legend(handles, ["a", "b"], ncols=2, handletextpad=0, **canvas.LEGEND)
     for entry, handle, name in zip(legend.get_texts(), legend.legend_handles, names):
         entry.set(text=canvas.text(name), **canvas.PLAIN)
-        handle.set_sizes([18])
+        cast("PathCollection", handle).set_sizes([18])

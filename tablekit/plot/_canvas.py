@@ -1,14 +1,20 @@
 """The way to Matplotlib, and what all the pictures share."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from importlib import import_module
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tablekit._core import checks, display
 from tablekit._core.checks import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.collections import LineCollection, PathCollection
 
 GREY = "0.6"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for text that holds users' labels
@@ -23,7 +29,7 @@ MOST_LINES = 30  # that can each have a label
 _LONGEST = 28  # characters of a label
 
 
-def axes_for(ax: Any) -> Any:
+def axes_for(ax: Axes | None) -> Axes:
     """The caller's axes, or those of a new figure."""
     pyplot = checks.optional("matplotlib.pyplot", "plot")
     if ax is None:
@@ -36,23 +42,18 @@ def axes_for(ax: Any) -> Any:
     return ax
 
 
-def labelling() -> ModuleType:
-    """The module that places labels. It subclasses Matplotlib, so it waits for a picture."""
-    return import_module("tablekit.plot._labels")
-
-
-def text(label: Any) -> str:
+def text(label: object) -> str:
     """A label, cut in the middle if it is long: names often differ only at one end."""
     whole, half = display.text(label), _LONGEST // 2
     return whole if len(whole) <= _LONGEST else f"{whole[: half - 1]}…{whole[-half:]}"
 
 
-def name_axes(ax: Any, x: str, y: str) -> None:
+def name_axes(ax: Axes, x: str, y: str) -> None:
     ax.set_xlabel(x, **PLAIN)
     ax.set_ylabel(y, **PLAIN)
 
 
-def zero_line(ax: Any, *, vertical: bool = False) -> None:
+def zero_line(ax: Axes, *, vertical: bool = False) -> None:
     """A collection, so that ``ax.lines`` holds nothing but results."""
     draw, transform = (
         (ax.vlines, ax.get_xaxis_transform()) if vertical else (ax.hlines, ax.get_yaxis_transform())
@@ -62,17 +63,17 @@ def zero_line(ax: Any, *, vertical: bool = False) -> None:
     ax.dataLim.set(limits)
 
 
-def dots(ax: Any, x: Array, y: Array, **style: Any) -> Any:
+def dots(ax: Axes, x: Array, y: Array, **style: Any) -> PathCollection:
     """A scatter whose dots shrink as they multiply."""
     size = float(np.clip(6000 / max(len(x), 1), 2, 18))
     return ax.scatter(x, y, size, **{"linewidths": 0, "rasterized": len(x) > 2000, **style})
 
 
-def colour_bar(ax: Any, artist: Any, name: str) -> None:
+def colour_bar(ax: Axes, artist: ScalarMappable, name: str) -> None:
     ax.figure.colorbar(artist, ax=ax).set_label(name, **PLAIN)
 
 
-def add_lines(ax: Any, lines: Sequence[Array], **style: Any) -> Any:
+def add_lines(ax: Axes, lines: Sequence[Array], **style: Any) -> LineCollection:
     collection = import_module("matplotlib.collections").LineCollection(lines, **style)
     ax.add_collection(collection)
     ax.autoscale_view()

@@ -1,6 +1,8 @@
 """A smooth along one axis: one curve, or one for each level of a factor."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,9 +13,12 @@ from tablekit.models.results.surface import Surface
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._slices import Evaluation, Slice, observations, positions
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 class Curve(NamedTuple):
-    label: Any
+    label: object
     x: Array
     mean: Array
     band: list[Array]  # the lower and upper bounds, or nothing
@@ -44,7 +49,7 @@ def curves_of(
     return curves
 
 
-def draw_curves(ax: Any, curves: list[Curve], cut: Slice, along: int) -> None:
+def draw_curves(ax: Axes, curves: list[Curve], cut: Slice, along: int) -> None:
     ruler, several = cut.rulers[along], len(cut.free) > 1
     colours = [f"C{i}" for i in range(len(curves))]
     for (label, x, mean, band, data), colour in zip(curves, colours):
@@ -55,12 +60,14 @@ def draw_curves(ax: Any, curves: list[Curve], cut: Slice, along: int) -> None:
         if ruler.factor or len(x) == 1:  # a line would suggest values between the levels
             ax.plot(x, mean, "o", color=colour, label=display.text(label))
             if band:
-                ax.vlines(x, *band, color=colour)
+                ax.vlines(x, band[0], band[1], color=colour)
         else:
             ax.plot(x, mean, color=colour, label=display.text(label))
             if band:
-                ax.fill_between(x, *band, color=colour, alpha=0.25, linewidth=0)
+                ax.fill_between(x, band[0], band[1], color=colour, alpha=0.25, linewidth=0)
     ruler.mark(ax.xaxis)
     if several:
+        from tablekit.plot._labels import label_ends  # needs Matplotlib
+
         ends = np.array([(ruler.drawn(curve.x)[-1], curve.mean[-1]) for curve in curves])
-        canvas.labelling().label_ends(ax, ends, [curve.label for curve in curves], colours)
+        label_ends(ax, ends, [curve.label for curve in curves], colours)

@@ -1,16 +1,22 @@
 """Tukey's diagnostic plot."""
 
+from __future__ import annotations
+
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.table import Table
+from tablekit._core.typing import TableLike
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._reading import data_of, sample
 from tablekit.tables.fit import TableFit
 from tablekit.tables.nonadditivity import nonadditivity
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Comparison(NamedTuple):
@@ -19,7 +25,7 @@ class Comparison(NamedTuple):
     slope: float
 
 
-def diagnostic(fit: Any, *, data: Any = None, ax: Any = None) -> Any:
+def diagnostic(fit: TableFit, *, data: TableLike = None, ax: Axes | None = None) -> Axes:
     """Draw residuals against Tukey's comparison values, ``a_i b_j / m``.
 
     If the points follow a line, raising the data to the power ``1 - slope`` (0 means the
@@ -62,7 +68,7 @@ def diagnostic(fit: Any, *, data: Any = None, ax: Any = None) -> Any:
     return ax
 
 
-def _check(fit: Any) -> None:
+def _check(fit: object) -> None:
     if not isinstance(fit, TableFit):
         raise TypeError(
             f"fit must be a TableFit, not {type(fit).__name__}; "
@@ -101,5 +107,5 @@ def _comparison(fit: TableFit, table: Table) -> Comparison:
 def _resistant_slope(x: Array, y: Array, weights: Array) -> float:
     """Least absolute deviations through the origin, which is a weighted median of ratios."""
     kept = x != 0
-    ratios, pulls = y[kept] / x[kept], (weights * np.abs(x))[kept]
-    return float(np.quantile(ratios, 0.5, weights=pulls, method="inverted_cdf"))
+    ratios, ratio_weights = y[kept] / x[kept], (weights * np.abs(x))[kept]
+    return float(np.quantile(ratios, 0.5, weights=ratio_weights, method="inverted_cdf"))

@@ -3,15 +3,21 @@
 They are arranged at each draw, because only then is the size of the axes known.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
+from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import LineCollection
+from matplotlib.text import Text
 from matplotlib.transforms import Affine2D, IdentityTransform
+from numpy.typing import ArrayLike
 
 from tablekit._core.checks import Array
+from tablekit._core.typing import Labels
 from tablekit.plot._canvas import GREY, PLAIN, text
 from tablekit.plot._packing import beside, spread
 
@@ -24,24 +30,24 @@ class _Arranger(Artist):
 
     zorder = -1000
 
-    def __init__(self, ax: Any) -> None:
+    def __init__(self, ax: Axes) -> None:
         super().__init__()
         self.ax = ax
         self.set_in_layout(False)
         ax.add_artist(self)
 
-    def arrange(self, renderer: Any, point: float) -> list[Any]:
+    def arrange(self, renderer: RendererBase, point: float) -> Sequence[ArrayLike]:
         """Move the texts and return the leaders, in pixels; a point is so many pixels."""
         raise NotImplementedError
 
-    def draw(self, renderer: Any) -> None:
-        leaders = self.arrange(renderer, renderer.points_to_pixels(1.0))
+    def draw(self, renderer: RendererBase) -> None:
+        leaders = self.arrange(renderer, cast(float, renderer.points_to_pixels(1.0)))
         lines = LineCollection(leaders, colors=GREY, linewidths=0.5, transform=IdentityTransform())
         lines.set_figure(self.ax.figure)
         lines.draw(renderer)
 
 
-def _sizes(texts: Sequence[Any], renderer: Any = None) -> Array:
+def _sizes(texts: Sequence[Text], renderer: RendererBase | None = None) -> Array:
     sizes = np.empty((len(texts), 2))
     for size, one in zip(sizes, texts):
         visible = one.get_visible()
@@ -54,7 +60,7 @@ def _sizes(texts: Sequence[Any], renderer: Any = None) -> Array:
 class _Ticks(_Arranger):
     """Slides the labels of uneven ticks along the x axis."""
 
-    def arrange(self, renderer: Any, point: float) -> list[Any]:
+    def arrange(self, renderer: RendererBase, point: float) -> Sequence[ArrayLike]:
         ax, frame = self.ax, self.ax.bbox
         style = ax.xaxis.get_tick_params()
         # Older releases of Matplotlib report this under the name that it has on the y axis.
@@ -70,7 +76,7 @@ class _Ticks(_Arranger):
         for i, centre in zip(shown, centres):
             ticks[i].label1.set_visible(not np.isnan(centre))
             if not np.isnan(centre):
-                pad = ticks[i].get_pad()
+                pad = cast(float, ticks[i].get_pad())
                 shift = Affine2D().translate(centre - wanted[i], 0)
                 ticks[i].label1.set_transform(ax.get_xaxis_text1_transform(pad)[0] + shift)
                 leaders.append([(wanted[i], frame.y0), (centre, frame.y0 - (pad - 2) * point)])
@@ -80,20 +86,22 @@ class _Ticks(_Arranger):
 class _Notes(_Arranger):
     """Labels of points in the data."""
 
-    def __init__(self, ax: Any, points: Array, labels: Any, colours: Any, align: str) -> None:
+    def __init__(
+        self, ax: Axes, points: Array, labels: Iterable[object], colours: Iterable[str], align: str
+    ) -> None:
         super().__init__(ax)
         self.points = points
         style = {"ha": align, "va": "center", "size": "small", "in_layout": False, **PLAIN}
         self.texts = [
-            ax.text(*at, text(label), color=colour, **style)
-            for at, label, colour in zip(points, labels, colours)
+            ax.text(x, y, text(label), color=colour, **style)
+            for (x, y), label, colour in zip(points, labels, colours)
         ]
 
     def place(self, anchors: Array, sizes: Array, point: float) -> tuple[Array, Array]:
         """Where each text goes and where its leader ends, or NaN."""
         raise NotImplementedError
 
-    def arrange(self, renderer: Any, point: float) -> list[Any]:
+    def arrange(self, renderer: RendererBase, point: float) -> Sequence[ArrayLike]:
         anchors = self.ax.transData.transform(self.points)
         places, ends = self.place(anchors, _sizes(self.texts, renderer) + point, point)
         for one, shift in zip(self.texts, places - anchors):
@@ -121,12 +129,12 @@ class _Scattered(_Notes):
         return places, ends
 
 
-def label_points(ax: Any, points: Array, labels: Any, colours: Any) -> None:
+def label_points(ax: Axes, points: Array, labels: Iterable[object], colours: Iterable[str]) -> None:
     """Label points where there is room; the earlier ones choose first."""
     _Scattered(ax, points, labels, colours, "center")
 
 
-def label_ends(ax: Any, ends: Array, labels: Any, colours: Any) -> None:
+def label_ends(ax: Axes, ends: Array, labels: Iterable[object], colours: Iterable[str]) -> None:
     """Label lines in a margin to their right, inside the axes so that no layout cuts it off."""
     notes = _LineEnds(ax, ends, labels, colours, "left")
     room = _sizes(notes.texts)[:, 0].max() + _LEADER * ax.figure.dpi / 72
@@ -144,9 +152,9 @@ def _thinned(places: Array, most: int, uneven: bool) -> Array:
     return np.arange(0, len(places), -(-len(places) // most))
 
 
-def label_ticks(axis: Any, places: Array, labels: Any, *, uneven: bool = False) -> None:
+def label_ticks(axis: Axis, places: Array, labels: Labels, *, uneven: bool = False) -> None:
     """Tick an axis with as many of its levels as fit, turned upright if that shows more."""
-    ax, across = axis.axes, axis.axis_name == "x"
+    ax, across = axis.axes, isinstance(axis, XAxis)
     length = ax.bbox.width if across else ax.bbox.height
     point = ax.figure.dpi / 72
 

@@ -1,7 +1,9 @@
 """Maps: a grid of cells in colour."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from tablekit._core.checks import Array
 from tablekit._core.table import Table
 from tablekit.plot._canvas import colour_bar
 from tablekit.plot._rulers import Ruler
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_CELLS = 500  # along one side
 _FEWEST_CELLS = 100
@@ -27,13 +32,13 @@ def edges_around(centres: Array) -> Array:
     return np.r_[2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]]
 
 
-def room(ax: Any) -> tuple[int, int]:
+def room(ax: Axes) -> tuple[int, int]:
     """Cells that a map can hold, down and across: more than usual if it has the pixels."""
     across = 0.8 * ax.bbox.width  # the colour bar takes the rest
     return max(MOST_CELLS, int(ax.bbox.height)), max(MOST_CELLS, int(across))
 
 
-def most_cells(table: Table, counts: Sequence[int], ax: Any) -> list[int]:
+def most_cells(table: Table, counts: Sequence[int], ax: Axes) -> list[int]:
     """How many cells each side of a map gets, for so many levels."""
     limits = room(ax)
     if not table._long:
@@ -55,7 +60,7 @@ def binned(levels: Array, most: int) -> tuple[Array, Array]:
     return rank // step, np.append(edges[:-1:step], edges[-1])
 
 
-def draw_map(ax: Any, cells: Map, y: Ruler, x: Ruler, name: str, **colours: Any) -> None:
+def draw_map(ax: Axes, cells: Map, y: Ruler, x: Ruler, name: str, **colours: Any) -> None:
     mesh = ax.pcolormesh(
         x.drawn(cells.x),
         y.drawn(cells.y),

@@ -1,27 +1,33 @@
 """The profile plot."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tablekit._core import checks, display
 from tablekit._core.checks import Array
+from tablekit._core.typing import TableLike
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._profile_lines import Profile, profile_of
 from tablekit.tables.low_rank.solve import two_way
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _HIGHLIGHTED = 8  # lines of a crowd
 
 
 def profile(
-    table: Any,
+    table: TableLike,
     *,
     standardize: bool = False,
     median: bool = False,
     lines: str = "rows",
     order: str = "auto",
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw one labelled line per row, with the columns placed to make the lines straight.
 
     Raw, the columns sit at their centres, and an additive table gives parallel lines.
@@ -63,11 +69,12 @@ def profile(
     shown = profile_of(table.T if flipped else table, standardize, median, given)
 
     ax = canvas.axes_for(ax)
+    from tablekit.plot._labels import label_ends, label_ticks  # needs Matplotlib
+
     labelled, colours = (_draw_few if len(shown.y) <= canvas.MOST_LINES else _draw_many)(ax, shown)
-    labels = canvas.labelling()
     ends = np.array([_present(shown.x, shown.y[i])[-1] for i in labelled])
-    labels.label_ends(ax, ends, shown.rows[labelled], colours)
-    labels.label_ticks(ax.xaxis, shown.x, shown.columns, uneven=True)
+    label_ends(ax, ends, shown.rows[labelled], colours)
+    label_ticks(ax.xaxis, shown.x, shown.columns, uneven=True)
     canvas.name_axes(
         ax,
         f"{column}, placed by {shown.spacing}" if shown.spacing else column,
@@ -82,12 +89,12 @@ def _present(x: Array, y: Array) -> Array:
     return np.column_stack([x, y])[~np.isnan(y)]
 
 
-def _draw_few(ax: Any, shown: Profile) -> tuple[Array, list[str]]:
+def _draw_few(ax: Axes, shown: Profile) -> tuple[Array, list[str]]:
     colours = [f"C{i}" for i in range(len(shown.y))]
     for i, (y, label) in enumerate(zip(shown.y, shown.rows)):
         marker = "osD"[i // 10] if len(y) <= 40 else ""  # the colours repeat after ten
-        style = {"color": colours[i], "linewidth": 1.2, "marker": marker, "markersize": 3}
-        ax.plot(shown.x, y, label=display.text(label), **style)
+        name, color = display.text(label), colours[i]
+        ax.plot(shown.x, y, label=name, color=color, linewidth=1.2, marker=marker, markersize=3)
     gappy = np.flatnonzero(np.isnan(shown.y).any(axis=1))
     if len(gappy):
         bridges = [_present(shown.x, shown.y[i]) for i in gappy]
@@ -96,7 +103,7 @@ def _draw_few(ax: Any, shown: Profile) -> tuple[Array, list[str]]:
     return np.arange(len(shown.y)), colours
 
 
-def _draw_many(ax: Any, shown: Profile) -> tuple[Array, list[str]]:
+def _draw_many(ax: Axes, shown: Profile) -> tuple[Array, list[str]]:
     lines = [_present(shown.x, y) for y in shown.y]
     by_height = np.argsort([line[-1, 1] for line in lines])
     # Labels are spread over the heights, not the ranks, which crowd in the middle.

@@ -1,11 +1,12 @@
 """What a profile plot shows: where each column sits, and the heights of the lines."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.table import Table
+from tablekit._core.typing import Labels
 from tablekit.plot._canvas import evenly
 from tablekit.plot._reading import cell_means
 from tablekit.tables.additive import additive
@@ -21,8 +22,8 @@ _MOST_CELLS = 10**6
 class Profile(NamedTuple):
     x: Array  # ascending
     y: Array  # lines x columns
-    rows: Any  # the labels of the lines
-    columns: Any
+    rows: Labels  # the labels of the lines
+    columns: Labels
     spacing: str  # what `x` is; empty if the columns are evenly spaced
     n_rows: int  # before any thinning
 

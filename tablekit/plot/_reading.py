@@ -1,23 +1,24 @@
 """Reducing data of any size, block by block, to no more than a picture can show."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.fit import Fit
 from tablekit._core.sources.blocks import Block
-from tablekit._core.sources.source import Source
+from tablekit._core.sources.source import Result, Source
 from tablekit._core.table import Table
 from tablekit._core.threads import count_workers, serial_blas
+from tablekit._core.typing import TableLike
 from tablekit.models.results.surface import Surface, Writer
 
 MOST_POINTS = 20_000
 
 
-def data_of(fit: Fit, data: Any, exposure: Any) -> Table:
+def data_of(fit: Fit, data: TableLike, exposure: TableLike) -> Table:
     if data is None and fit._table is None:
         raise ValueError("fit was saved without its data; pass them as data=")
     if isinstance(fit, Surface):
@@ -32,7 +33,7 @@ def _values(block: Block, write: Writer | None) -> Array:
     return np.where(np.isnan(block.values), np.nan, Source.piece(write, block))
 
 
-def _blocks(table: Table, function: Callable[[Block], Any]) -> Any:
+def _blocks(table: Table, function: Callable[[Block], Result]) -> Iterator[Result]:
     with table._naming_cells(), serial_blas:
         yield from table._source.map(function, count_workers(None))
 
@@ -87,7 +88,7 @@ class Sample(NamedTuple):
 def sample(
     table: Table,
     writers: Sequence[Writer | None],
-    where: Callable[[Block], Any] = lambda block: True,
+    where: Callable[[Block], Array | bool] = lambda block: True,
 ) -> Sample:
     """The observations, or a fixed random sample of them; a stride could echo a table's shape."""
 

@@ -1,7 +1,9 @@
 """Pictures of what a fit leaves unexplained."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.table import Table
+from tablekit._core.typing import TableLike
 from tablekit.models.positions import Sites
 from tablekit.models.results.surface import _KINDS, Surface, Writer
 from tablekit.plot import _canvas as canvas
@@ -17,12 +20,20 @@ from tablekit.plot._reading import cell_extremes, cell_means, data_of, sample
 from tablekit.plot._rulers import Ruler, in_order, of_smooth
 from tablekit.tables.fit import TableFit
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _MARKED = 20  # of the largest residuals, in a map whose cells are too small to see
 
 
 def residuals(
-    fit: Any, *, kind: str = "response", data: Any = None, exposure: Any = None, ax: Any = None
-) -> Any:
+    fit: TableFit | Surface,
+    *,
+    kind: str = "response",
+    data: TableLike = None,
+    exposure: TableLike = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw a fit's residuals: red above the fit, blue below, and grey where there are no data.
 
     A two-way table gives a heat map, in which replicates are averaged. If there are too many
@@ -70,14 +81,14 @@ def residuals(
         return ax
 
     codes, (values, means), _ = sample(table, [residual, fitted])
-    at = [r.drawn(r.levels[code] if gridded else code) for r, code in zip(rulers, codes)]
+    places = [r.drawn(r.levels[code] if gridded else code) for r, code in zip(rulers, codes)]
     ax = canvas.axes_for(ax)
     if count == 2:
         ax.set_facecolor("0.8")
-        canvas.colour_bar(ax, canvas.dots(ax, *at, c=values, **_diverging(values)), name)
+        canvas.colour_bar(ax, canvas.dots(ax, *places, c=values, **_diverging(values)), name)
         rulers[1].mark(ax.yaxis)
     else:
-        canvas.dots(ax, at[0] if count == 1 else means, values)
+        canvas.dots(ax, places[0] if count == 1 else means, values)
         canvas.zero_line(ax)
         canvas.name_axes(ax, "fitted value", name)
     if count <= 2:
@@ -85,7 +96,7 @@ def residuals(
     return ax
 
 
-def _heat_map(ax: Any, table: Table, rulers: Sequence[Ruler], residual: Writer, name: str) -> None:
+def _heat_map(ax: Axes, table: Table, rulers: Sequence[Ruler], residual: Writer, name: str) -> None:
     most = most_cells(table, table.shape, ax)
     slots, (y, x) = zip(*(binned(ruler.levels, n) for ruler, n in zip(rulers, most)))
     merged = any(len(np.unique(ruler.levels)) > n for ruler, n in zip(rulers, most))

@@ -1,23 +1,29 @@
 """How one axis of a table or a smooth lies along an axis of a picture."""
 
+from __future__ import annotations
+
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array, is_from
 from tablekit._core.labels.axes import Axes
+from tablekit._core.typing import Labels
 from tablekit.models.results.surface import Surface
-from tablekit.plot._canvas import PLAIN, labelling
+from tablekit.plot._canvas import PLAIN
 from tablekit.terms.bases import Factor
 from tablekit.terms.coordinates import Scale, scale_of_column
+
+if TYPE_CHECKING:
+    from matplotlib.axis import Axis
 
 
 class Ruler(NamedTuple):
     name: str
     levels: Array  # each level's coordinate; for scattered points, the ends or the basis's levels
     scale: Scale = Scale()  # reads a user's position on this axis
-    labels: Any = None  # if the coordinates 0, 1, ... stand for these
+    labels: Labels = None  # if the coordinates 0, 1, ... stand for these
     smooth: bool = False  # whether there is anything between the levels
     factor: bool = False
     downward: bool = False  # as rows are printed
@@ -28,12 +34,14 @@ class Ruler(NamedTuple):
             return x
         return x + import_module("matplotlib.dates").date2num(np.datetime64("1970-01-01"))
 
-    def mark(self, axis: Any) -> None:
+    def mark(self, axis: Axis) -> None:
         """Name and tick an axis of a picture."""
         axis.set_label_text(self.name, **PLAIN)
         if self.labels is not None:
+            from tablekit.plot._labels import label_ticks  # needs Matplotlib
+
             places = np.arange(int(self.levels.min()), int(self.levels.max()) + 1)
-            labelling().label_ticks(axis, places, self.labels[places[0] :])
+            label_ticks(axis, places, self.labels[places[0] :])
         elif self.scale.dated:
             dates = import_module("matplotlib.dates")
             axis.axis_date(self.scale.zone)
@@ -41,7 +49,7 @@ class Ruler(NamedTuple):
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, self.scale.zone))
         elif len(self.levels) > 2 and (self.levels % 1 == 0).all():
-            axis.get_major_locator().set_params(integer=True)
+            axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
 
 
 def in_order(axes: Axes, axis: int) -> Ruler:

@@ -12,8 +12,9 @@ from tablekit._core.labels.axes import Axes
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.dask_source import dense_source
 from tablekit._core.table import Table
+from tablekit._core.typing import Names
 from tablekit.models.positions import Sites, coordinates_of
-from tablekit.models.results.surface import Surface
+from tablekit.models.results.surface import Surface, Writer
 from tablekit.plot._canvas import evenly, text
 from tablekit.plot._reading import sample
 from tablekit.plot._rulers import Ruler
@@ -42,7 +43,7 @@ def _spelled(ruler: Ruler, x: float) -> str:
     return display.text(instant if zone is None else times.in_zone(instant, zone))
 
 
-def choose_slice(rulers: Sequence[Ruler], names: Sequence[Any], at: Any) -> Slice:
+def choose_slice(rulers: Sequence[Ruler], names: Names, at: Any) -> Slice:
     if not isinstance(at, Mapping | None):
         raise TypeError(f"at must be a dict from axis name or number to position, not {at!r}")
     held = {}
@@ -102,7 +103,7 @@ class Evaluation:
         blank = Table._of(dense_source(np.broadcast_to(0.0, shape)), Axes.bare(shape))
         self.fit, self.sites, self.held = fit, Sites(blank, levels), tuple(cut.held)
 
-    def _filled(self, write: Any) -> Array:
+    def _filled(self, write: Writer) -> Array:
         return np.squeeze(self.fit._filled(self.sites, write), self.held)
 
     def mean(self) -> Array:
@@ -123,7 +124,7 @@ def observations(table: Table, cut: Slice) -> tuple[list[Array], Array]:
     """The coordinates and values of data that lie in a slice; counts are per unit of exposure."""
     levels = [ruler.levels for ruler in cut.rulers] if all(table.shape) else None
 
-    def inside(block: Block) -> Any:
+    def inside(block: Block) -> Array | bool:
         placed, kept = coordinates_of(block, levels), True
         for axis, x in cut.held.items():
             kept = kept & (np.abs(placed[axis] - x) <= 1e-9 * np.ptp(cut.rulers[axis].levels))

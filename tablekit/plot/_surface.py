@@ -1,12 +1,15 @@
 """Pictures of a smooth, or of the table that it smooths."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.fit import Fit
 from tablekit._core.table import Table, as_table
+from tablekit._core.typing import TableLike
 from tablekit.models.results.surface import Surface
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._curves import curves_of, draw_curves
@@ -16,16 +19,19 @@ from tablekit.plot._rulers import of_smooth, of_table
 from tablekit.plot._slices import Evaluation, Slice, choose_slice, observations, positions
 from tablekit.tables.polish.grouped_fit import GroupedFit
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 
 def surface(
-    fit_or_table: Any,
+    fit_or_table: TableLike,
     *,
     at: Any = None,
     level: float | None = 0.95,
-    data: Any = None,
-    exposure: Any = None,
-    ax: Any = None,
-) -> Any:
+    data: TableLike = None,
+    exposure: TableLike = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw a smooth, or a table as it stands.
 
     One axis gives a curve with its interval and the data. Two give a map, blank where the fit is
@@ -81,8 +87,8 @@ def surface(
 
 
 def _draw_smooth(
-    ax: Any, fit: Surface, table: Table | None, cut: Slice, level: float | None
-) -> Any:
+    ax: Axes | None, fit: Surface, table: Table | None, cut: Slice, level: float | None
+) -> Axes:
     along = [
         axis
         for axis in cut.free
@@ -109,7 +115,7 @@ def _draw_smooth(
     return ax
 
 
-def _draw_table(ax: Any, table: Table, cut: Slice) -> Any:
+def _draw_table(ax: Axes | None, table: Table, cut: Slice) -> Axes:
     if len(cut.free) == 1:
         places, values = observations(table, cut)
         ruler = cut.rulers[cut.free[0]]

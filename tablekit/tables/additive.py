@@ -1,7 +1,6 @@
 """The additive model, by least squares."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tablekit._core.fit import bound_to
 from tablekit._core.refusals import refuse_if
 from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
+from tablekit._core.typing import TableLike
 from tablekit.tables.canonical import centred
 from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.fit import TableFit
@@ -20,9 +20,9 @@ from tablekit.tables.terms import Data, Terms
 
 
 def additive(
-    table: Any,
+    table: TableLike,
     *,
-    weights: Any = None,
+    weights: TableLike = None,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     workers: int | None = None,

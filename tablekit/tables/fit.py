@@ -1,7 +1,6 @@
 """The result of fitting a table."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tablekit._core.fit import Fit, frozen
 from tablekit._core.sources.blocks import CodedBlock
 from tablekit._core.sources.source import Source
 from tablekit._core.threads import serial_blas
+from tablekit._core.typing import Column, Labelled, TableLike, Writable
 from tablekit.tables.anova import analyse
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.model import OPEN, Model
@@ -53,17 +53,17 @@ class TableFit(Fit):
         )
 
     @property
-    def effects(self) -> tuple[Any, ...]:
+    def effects(self) -> tuple[Labelled, ...]:
         """One vector of effects for each axis."""
         return tuple(map(self._effect, range(len(self._axes.shape))))
 
     @property
-    def row(self) -> Any:
+    def row(self) -> Labelled:
         """The effects of the first axis."""
         return self._effect(0)
 
     @property
-    def col(self) -> Any:
+    def col(self) -> Labelled:
         """The effects of the second axis."""
         return self._effect(1)
 
@@ -73,12 +73,12 @@ class TableFit(Fit):
         return frozen(self._model.d)
 
     @property
-    def u(self) -> Any:
+    def u(self) -> Labelled:
         """Orthonormal row vectors, rows x rank."""
         return self._by_component(0, self._vectors(0))
 
     @property
-    def v(self) -> Any:
+    def v(self) -> Labelled:
         """Orthonormal column vectors, columns x rank."""
         return self._by_component(1, self._vectors(1))
 
@@ -98,7 +98,7 @@ class TableFit(Fit):
         which = f"component {last}" if first == last else f"components {first} to {last}"
         return f"the ridge has shrunk {which} to zero" if first <= last else ""
 
-    def _effect(self, axis: int) -> Any:
+    def _effect(self, axis: int) -> Labelled:
         if axis >= len(self._axes.shape):
             raise AttributeError("a table with one axis has no columns")
         return self._axes.along(
@@ -114,10 +114,10 @@ class TableFit(Fit):
             vectors = np.where(np.isneginf(model.mains.effects[axis]), np.nan, vectors)
         return frozen(vectors.T)
 
-    def _by_component(self, axis: int, values: Array) -> Any:
+    def _by_component(self, axis: int, values: Array) -> Labelled:
         return self._axes.along(axis, values, np.arange(1, values.shape[1] + 1), "component")
 
-    def scores(self, scaling: str = "symmetric") -> tuple[Any, Any]:
+    def scores(self, scaling: str = "symmetric") -> tuple[Labelled, Labelled]:
         """Row and column scores whose product is the interaction.
 
         Parameters
@@ -136,7 +136,9 @@ class TableFit(Fit):
         rows, columns = u * self.d**share / totals, v * self.d ** (1 - share) * totals
         return self._by_component(0, rows), self._by_component(1, columns)
 
-    def fitted(self, data: Any = None, *, exposure: Any = None, out: Any = None) -> Any:
+    def fitted(
+        self, data: TableLike = None, *, exposure: TableLike = None, out: Writable | None = None
+    ) -> Labelled:
         """Fitted values in the shape of the data, with gaps filled and exposure included.
 
         Parameters
@@ -153,7 +155,9 @@ class TableFit(Fit):
                 source.fill(self._model.fitter(source.shape, source.long), self._threads, out)
             )
 
-    def residuals(self, data: Any = None, *, exposure: Any = None, out: Any = None) -> Any:
+    def residuals(
+        self, data: TableLike = None, *, exposure: TableLike = None, out: Writable | None = None
+    ) -> Labelled:
         """The data less the fitted values; for long data, one per observation in input order.
 
         The arguments are those of `fitted`. A saved fit needs `data`.
@@ -164,7 +168,7 @@ class TableFit(Fit):
         with table._naming_cells():
             return table._wrap(source.fill(write, self._threads, out))
 
-    def predict(self, *labels: Any) -> Any:
+    def predict(self, *labels: Column) -> float | Array:
         """The fit at cells given by one label, or list of labels, per axis (paired, not crossed).
 
         Counts are per unit of exposure.
@@ -189,7 +193,7 @@ class TableFit(Fit):
         single = all(isinstance(one, str | tuple) or np.ndim(one) == 0 for one in labels)
         return float(values[0]) if single and len(values) == 1 else values
 
-    def anova(self, data: Any = None, *, exposure: Any = None) -> Report:
+    def anova(self, data: TableLike = None, *, exposure: TableLike = None) -> Report:
         """Sequential sums of squares: each axis, each component, then the residual.
 
         Replicates split the residual into lack of fit and ``error``, which the tests then use.

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import iadd
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import CodedBlock, DenseBlock
-from tablekit._core.sources.source import BLOCK, Source
+from tablekit._core.sources.source import BLOCK, Index, Source
 from tablekit._kernels import coded, dense
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.tables import schur
@@ -25,7 +25,7 @@ def complete_effects(source: Source, workers: int) -> Terms | None:
     if source.long or source.weights is not None:
         return None
 
-    def margins(block: DenseBlock) -> Any:
+    def margins(block: DenseBlock) -> tuple[Index, Sequence[Array]]:
         values, _, flipped = block.as_rows()
         leading, last = dense.margins(values)[:: -1 if flipped else 1]
         shape = block.values.shape[:-1]
@@ -102,7 +102,7 @@ class NormalEquations:
 
     def completed(self, rest: Array, observed: bool) -> Terms:
         """The given effects of the other axes, with the best ones for the largest."""
-        effects: list[Any] = [None] * self.data.source.ndim
+        effects: list[Array | None] = [None] * self.data.source.ndim
         for axis, effect in zip(self.others, np.split(rest, self.cuts) if rest.any() else ()):
             effects[axis] = effect
         terms = Terms(self.design.mean if observed else 0.0, effects)

@@ -1,7 +1,6 @@
 """Tukey's test for nonadditivity."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from tablekit._core.checks import EPS
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block, masked
 from tablekit._core.threads import count_workers, serial_blas
+from tablekit._core.typing import TableLike
 from tablekit.tables.canonical import centred
 from tablekit.tables.connectivity import find_components
 from tablekit.tables.least_squares import Design, NormalEquations
@@ -30,7 +30,7 @@ class Nonadditivity:
     df: int
 
 
-def nonadditivity(table: Any, *, workers: int | None = None) -> Nonadditivity:
+def nonadditivity(table: TableLike, *, workers: int | None = None) -> Nonadditivity:
     """Test whether the residuals of the additive fit follow the product ``a_i b_j``.
 
     This is Tukey's (1949) one-degree-of-freedom test. With holes or weights, the product is first

@@ -1,19 +1,26 @@
 """The normal equations of an additive fit as a sparse matrix, for poorly connected tables."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit.tables.terms import Data, Terms
 
+if TYPE_CHECKING:
+    from scipy import sparse
+
 _MAX_FLOPS = 2e10
 _MAX_ENTRIES = 1e8
 _DENSE_RANK = 3000  # levels up to which a rank is found exactly
 
 
-def complement(data: Data, totals: Sequence[Array], largest: int, others: Sequence[int]) -> Any:
+def complement(
+    data: Data, totals: Sequence[Array], largest: int, others: Sequence[int]
+) -> sparse.csr_array | None:
     """The equations of the other axes once the largest is solved out; None if too large."""
     from scipy import sparse
 
@@ -26,7 +33,7 @@ def complement(data: Data, totals: Sequence[Array], largest: int, others: Sequen
         return None
     weights, *codes = data.observations()[1:]
 
-    def cross(a: int, b: int) -> Any:
+    def cross(a: int, b: int) -> sparse.csr_array:
         if a == b:
             return sparse.diags_array(totals[a], format="csr")
         return sparse.csr_array((weights, (codes[a], codes[b])), (shape[a], shape[b]))

@@ -11,6 +11,9 @@ from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock, masked,
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import coded, dense
 
+# For each axis, the levels in a block and their two sums; then its deviance and count.
+_BlockSums = tuple[list[tuple[slice, Array, Array]], float, float]
+
 
 class Terms(NamedTuple):
     """``overall + sum of effects + factors[0].T @ factors[1]``.
@@ -42,7 +45,7 @@ class Terms(NamedTuple):
             left, right = (factor[:, part] for factor, part in zip(self.factors, block.place))
         return (col, row, right, left) if flipped else (row, col, left, right)
 
-    def for_codes(self, shape: Sequence[int]) -> tuple[list[Any], list[Array]]:
+    def for_codes(self, shape: Sequence[int]) -> tuple[list[Array | None], list[Array]]:
         """(effects, factors) as the kernels for long data take them."""
         effects = list(self.effects)
         if self.overall:
@@ -99,7 +102,7 @@ class Data(NamedTuple):
     source: Source
     workers: int
 
-    def through(self, change: Callable[[Any], Any], weighted: bool = False) -> "Data":
+    def through(self, change: Callable[[Block], Block], weighted: bool = False) -> "Data":
         return Data(self.source.through(change, weighted), self.workers)
 
     def without_levels(self, dropped: Sequence[Array]) -> "Data":
@@ -144,7 +147,7 @@ class Data(NamedTuple):
         model = Evaluator.on(source, terms)
         plain = family is None or family.least_squares
 
-        def one(block: Block) -> Any:
+        def one(block: Block) -> _BlockSums:
             if family is None or plain:
                 return request.sums(block, model)
             residuals, weights, deviance = model.working(block, family)
@@ -179,12 +182,12 @@ class _Request(NamedTuple):
     depth: int
     observed: bool
 
-    def sums(self, block: Block, model: Evaluator) -> tuple[list[Any], float, float]:
+    def sums(self, block: Block, model: Evaluator) -> _BlockSums:
         if isinstance(block, CodedBlock):
             return self._of_codes(block, model)
         values, weights, flipped = block.as_rows()
         terms, last = model.terms.for_matrix(block, flipped), len(self.shape) - 1
-        sides: dict[bool, Any] = {}
+        sides: dict[bool, tuple[Array, Array, float, float]] = {}
         for columns in {axis == last for axis in self.axes} or {False}:
             other = block.place[0 if columns else last]
             ones = np.ones((1, values.shape[columns == flipped]))
@@ -197,11 +200,12 @@ class _Request(NamedTuple):
         for axis in self.axes:
             parts = sides[axis == last][:2]
             if axis < last and last > 1:
-                parts = [collapse(part, block.values.shape[:-1], axis) for part in parts]
+                leading = block.values.shape[:-1]
+                parts = collapse(parts[0], leading, axis), collapse(parts[1], leading, axis)
             pieces.append((block.place[axis], *parts))
         return pieces, sides[columns][2], sides[columns][3]
 
-    def _of_codes(self, block: CodedBlock, model: Evaluator) -> tuple[list[Any], float, float]:
+    def _of_codes(self, block: CodedBlock, model: Evaluator) -> _BlockSums:
         targets, pieces = [], []
         for axis in self.axes:
             pulls, weights = (np.zeros((self.shape[axis], n)) for n in (self.width, self.depth))

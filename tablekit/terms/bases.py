@@ -1,8 +1,10 @@
 """The bases that an axis can have."""
 
+from __future__ import annotations
+
 import copy
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,12 +12,15 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.labels.times import Zone
 from tablekit._core.refusals import refuse_if
+from tablekit._core.typing import Column
 from tablekit._kernels import banded
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms import pieces
 from tablekit.terms.axis_basis import Compiled
 from tablekit.terms.coordinates import as_numbers
 from tablekit.terms.rows import Rows
+
+Spec = TypeVar("Spec", bound="Basis")
 
 
 class Placement(NamedTuple):
@@ -27,12 +32,12 @@ class Placement(NamedTuple):
     penalty: str
 
 
-def _check_k(k: Any, least: int) -> None:
+def _check_k(k: int | None, least: int) -> None:
     if k is not None:
         checks.integer("k", k, least)
 
 
-def _increasing(spec: Any, name: str, least: int, most: float = np.inf) -> Array:
+def _increasing(spec: Basis, name: str, least: int, most: float = np.inf) -> Array:
     values = getattr(spec, name)
     numbers, dated, _ = as_numbers(values, name)
     if dated:
@@ -46,16 +51,18 @@ def _increasing(spec: Any, name: str, least: int, most: float = np.inf) -> Array
     return numbers.copy()
 
 
-def resized(spec: Any, k: int) -> Any:
-    return replace(spec, k=k, **vars(spec).get("_dates", {}))
+def resized(spec: Spec, k: int) -> Spec:
+    return replace(spec, k=k, **vars(spec).get("_dates", {}))  # type: ignore[arg-type]
 
 
-def in_zone(spec: Any, zone: Zone) -> Any:
+def in_zone(spec: Spec, zone: Zone) -> Spec:
     """The basis, with the times among its knots, bounds or period read in an axis's zone."""
     dates = vars(spec).get("_dates")
     if zone is None or not dates:
         return spec
-    numbers = {name: as_numbers(given, name, zone).values for name, given in dates.items()}
+    numbers: dict[str, Column] = {
+        name: as_numbers(given, name, zone).values for name, given in dates.items()
+    }
     return replace(spec, **numbers)
 
 
@@ -64,7 +71,7 @@ def _middle(values: Array) -> float:
 
 
 def _cubic_spline(
-    spec: Any, own: pieces.Pieces, knots: Array, null: Array, axis: Placement
+    spec: Cubic | Cyclic, own: pieces.Pieces, knots: Array, null: Array, axis: Placement
 ) -> Compiled:
     band, gaps = own.powers.shape[2], knots[1:] - knots[:-1]
     mass = None
@@ -90,7 +97,9 @@ def _is_regular(mass: Array, cyclic: bool) -> bool:
     return not banded.cholesky(factor, layout.bandwidth)
 
 
-def _differenced(spec: Any, places: Array, order: int, band: int, **form: Any) -> Compiled:
+def _differenced(
+    spec: PSpline | Whittaker, places: Array, order: int, band: int, **form: Any
+) -> Compiled:
     """A basis penalised by the divided differences of coefficients at `places`."""
     size = len(places)
     if size <= order:
@@ -128,7 +137,7 @@ class Cubic:
 
     k: int | None = None
     _: KW_ONLY
-    knots: Any = None
+    knots: Column = None
 
     def __post_init__(self) -> None:
         _check_k(self.k, 2)
@@ -158,14 +167,14 @@ class Cubic:
         return _cubic_spline(_resolved(self, k=k, knots=knots), own, knots, null, axis)
 
 
-def _set_knots(spec: Any, least: int) -> None:
+def _set_knots(spec: Cubic | Cyclic, least: int) -> None:
     knots = _increasing(spec, "knots", least)
     if spec.k not in (None, len(knots)):
         raise ValueError(f"k={spec.k}, but {len(knots)} knots are given; give one of the two")
     vars(spec).update(k=len(knots), knots=knots)
 
 
-def _resolved(spec: Any, **chosen: Any) -> Any:
+def _resolved(spec: Spec, **chosen: object) -> Spec:
     """A copy with the library's own choices, which need no checks."""
     copy = object.__new__(type(spec))
     vars(copy).update(vars(spec), **chosen)
@@ -188,8 +197,8 @@ class Cyclic:
 
     k: int | None = None
     _: KW_ONLY
-    period: Any
-    knots: Any = None
+    period: Column
+    knots: Column = None
 
     def __post_init__(self) -> None:
         _check_k(self.k, 3)
@@ -242,7 +251,7 @@ class PSpline:
     _: KW_ONLY
     degree: int = 3
     order: int = 2
-    bounds: Any = None
+    bounds: Column = None
 
     def __post_init__(self) -> None:
         checks.integer("order", self.order, 1)

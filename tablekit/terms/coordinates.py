@@ -12,11 +12,12 @@ from tablekit._core.labels.frames import arrow_dictionary, arrow_series, as_seri
 from tablekit._core.reading.long import categories_of, encode, numbers_of
 from tablekit._core.sources.blocks import as_floats
 from tablekit._core.sources.stored import decoded
+from tablekit._core.typing import Column, Labels
 
 _DAY = np.timedelta64(1, "D")
 
 
-def _plain(values: Any) -> Any:
+def _plain(values: Column) -> Array:
     """A column of any library as an array, with time zones taken to UTC."""
     if is_from(values, "pandas", "Series", "Index", "Categorical"):
         values = as_labels(values)
@@ -56,7 +57,7 @@ class Numbers(NamedTuple):
     zone: times.Zone = None  # that the dates came with
 
 
-def as_numbers(values: Any, argument: str, zone: times.Zone = None) -> Numbers:
+def as_numbers(values: Column, argument: str, zone: times.Zone = None) -> Numbers:
     """Numbers or dates, or text that spells them. Times without a zone are read in `zone`."""
     array = _plain(values)
     if array.ndim != 1:
@@ -86,7 +87,7 @@ def _days(array: Array) -> Array:
     return np.asarray((array - np.zeros((), array.dtype)) / _DAY)
 
 
-def _parse_all(items: list[Any], argument: str, zone: times.Zone) -> Numbers:
+def _parse_all(items: list[object], argument: str, zone: times.Zone) -> Numbers:
     # The two readings of a clock in its repeated hour compare equal, but for their folds.
     keys = [(item, getattr(item, "fold", 0)) for item in items]
     position = {key: i for i, key in enumerate(dict.fromkeys(keys))}
@@ -124,7 +125,7 @@ class NotNumeric(ValueError):
     pass
 
 
-def is_ordered(values: Any) -> bool:
+def is_ordered(values: Column) -> bool:
     series = None if is_from(values, "pandas", "Series", "Index") else as_series(values)
     if (dictionary := arrow_dictionary(values if series is None else series)) is not None:
         return bool(dictionary.type.ordered)
@@ -138,12 +139,12 @@ class Scale(NamedTuple):
     """How an axis reads the positions at which a fit is evaluated."""
 
     dated: bool = False
-    labels: Any = None  # with `places`, for positions that are given by label
+    labels: Labels = None  # with `places`, for positions that are given by label
     places: Any = None
     by_label: bool = False  # whether even numbers are labels
     zone: times.Zone = None  # in which times without one are read
 
-    def read(self, values: Any, argument: str) -> Array:
+    def read(self, values: Column, argument: str) -> Array:
         if not self.by_label:
             try:
                 numbers, dated, _ = as_numbers(values, argument, self.zone)
@@ -175,12 +176,12 @@ class Scale(NamedTuple):
         return numbers if null is None else np.where(null, np.nan, numbers)
 
 
-def by_label(labels: Any, numbers_too: bool) -> Scale:
+def by_label(labels: Labels, numbers_too: bool) -> Scale:
     """Levels at their positions in order."""
     return Scale(False, labels, np.arange(float(len(labels))), numbers_too)
 
 
-def scale_of_column(values: Any, factor: bool, argument: str) -> tuple[Array, Scale]:
+def scale_of_column(values: Column, factor: bool, argument: str) -> tuple[Array, Scale]:
     """The coordinates of a column or of a table's labels, and how to read more like them."""
     if not factor:
         try:

@@ -1,22 +1,29 @@
 """Labelled axes: finding levels by label, and putting labels back on results."""
 
-from collections.abc import Hashable, Mapping
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tablekit._core.checks import Array, is_from, optional
 from tablekit._core.labels import times
 from tablekit._core.sources.blocks import CellError
+from tablekit._core.typing import Column, Labelled, Labels, PerAxis, Sliceable, TableLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
 
 
 class OrderedLabels(np.ndarray[Any, Any]):
     """The levels of an ordered categorical from a library other than pandas."""
 
 
-def as_labels(labels: Any) -> Any:
+def as_labels(labels: Column) -> Labels:
     """A pandas index as it is; anything else as a flat array that keeps each label's type."""
     if labels is None or is_from(labels, "pandas", "Index") or type(labels) is OrderedLabels:
         return labels
@@ -35,14 +42,14 @@ def as_labels(labels: Any) -> Any:
     return np.array(items)
 
 
-def shown(label: Any) -> str:
+def shown(label: object) -> str:
     """A label for a message."""
     if isinstance(label, np.datetime64):
         return str(np.datetime_as_string(label, unit="auto"))
     return repr(label.item() if isinstance(label, np.generic) else label)
 
 
-def find_labels(known: Any, wanted: Any) -> Array:
+def find_labels(known: Labels, wanted: Labels) -> Array:
     """The position of each wanted label among distinct known ones, or -1."""
     if (zone := times.zone_of_labels(known)) is not None:
         wanted = times.instants(wanted, zone, "the list of labels")
@@ -64,7 +71,7 @@ def find_labels(known: Any, wanted: Any) -> Array:
     return np.array([position.get(label, -1) for label in wanted.tolist()], np.intp)
 
 
-def repeated_label(labels: Any) -> str | None:
+def repeated_label(labels: Labels) -> str | None:
     if is_from(labels, "pandas", "Index"):
         return None if labels.is_unique else shown(labels[labels.duplicated()][0])
     repeats = np.flatnonzero(find_labels(labels, labels) != np.arange(len(labels)))
@@ -74,19 +81,19 @@ def repeated_label(labels: Any) -> str | None:
 @dataclass(frozen=True)
 class Axes:
     shape: tuple[int, ...]
-    labels: tuple[Any, ...]  # None for an axis that has only positions
+    labels: tuple[Labels, ...]  # None for an axis that has only positions
     names: tuple[Hashable, ...]
     library: str = "numpy"  # which results are returned in: also "pandas" or "xarray"
-    records: Any = None  # the pandas index of long data, or the Axes of a one-dimensional DataArray
-    template: Any = None  # a DataArray with these axes, which is quicker to copy than to build
+    records: pd.Index | Axes | None = None  # of long data; Axes for a one-dimensional DataArray
+    template: xr.DataArray | None = None  # with these axes, and quicker to copy than to build
     quantity: str | None = None  # a DataArray's name
     units: str | None = None
 
     @classmethod
-    def bare(cls, shape: tuple[int, ...]) -> "Axes":
+    def bare(cls, shape: tuple[int, ...]) -> Axes:
         return cls(shape, (None,) * len(shape), (None,) * len(shape))
 
-    def relabelled(self, labels: Any, names: Any) -> "Axes":
+    def relabelled(self, labels: PerAxis, names: str | Iterable[Hashable] | None) -> Axes:
         axes = replace(self, template=None)
         if names is not None:
             names = (names,) if isinstance(names, str) else tuple(names)
@@ -109,7 +116,7 @@ class Axes:
         kept = (old if new is None else _own(new) for new, old in zip(labels, axes.labels))
         return replace(axes, labels=tuple(kept))
 
-    def reversed(self) -> "Axes":
+    def reversed(self) -> Axes:
         flipped = {name: getattr(self, name)[::-1] for name in ("shape", "labels", "names")}
         return replace(self, **flipped, template=None)
 
@@ -122,10 +129,10 @@ class Axes:
     def title(self, axis: int) -> str:
         return f"axis {axis}" if self.names[axis] is None else f"axis {self.names[axis]!r}"
 
-    def levels(self, axis: int) -> Any:
+    def levels(self, axis: int) -> Labels:
         return np.arange(self.shape[axis]) if self.labels[axis] is None else self.labels[axis]
 
-    def per_axis(self, option: str, value: Any, *, of_arrays: bool = False) -> list[Any]:
+    def per_axis(self, option: str, value: PerAxis, *, of_arrays: bool = False) -> list[Any]:
         """One value for all axes, a sequence, or a dict by name, as a list (None if not given)."""
         count = len(self.shape)
         if is_from(value, "pandas", "Series") and not of_arrays:
@@ -150,7 +157,7 @@ class Axes:
             raise ValueError(f"{option} has {len(values)} entries, but there are {count} axes")
         return values
 
-    def positions(self, axis: int, wanted: Any, argument: str) -> Array:
+    def positions(self, axis: int, wanted: Column, argument: str) -> Array:
         """Level numbers of labels; an axis without labels is labelled by position."""
         known, wanted = self.levels(axis), as_labels(wanted)
         if wanted.ndim != 1:
@@ -167,7 +174,7 @@ class Axes:
             )
         return found
 
-    def aligned(self, values: Any, other: "Axes", argument: str) -> Any:
+    def aligned(self, values: TableLike, other: Axes, argument: str) -> TableLike:
         """An array with the axes `other`, put in the order of these."""
         if None not in self.names and None not in other.names and self.names != other.names:
             if set(self.names) == set(other.names):
@@ -195,7 +202,7 @@ class Axes:
             )
         return values
 
-    def along(self, axis: int, values: Array, columns: Any = (), by: str = "") -> Any:
+    def along(self, axis: int, values: Array, columns: Labels = (), by: str = "") -> Labelled:
         """Label a vector, or the rows of a matrix, by the levels of one axis."""
         if self.library == "numpy":
             return values
@@ -211,14 +218,14 @@ class Axes:
         labels = map(self.template.indexes.get, self.names)
         return all(now is then for now, then in zip(labels, self.labels))
 
-    def described(self, result: Any) -> Any:
+    def described(self, result: Labelled) -> Labelled:
         """Give a result that is in the data's units their name and units, if it can hold them."""
         if (self.quantity or self.units) and is_from(result, "xarray", "DataArray"):
             result.name = self.quantity
             result.attrs = {"units": self.units} if self.units else {}
         return result
 
-    def wrap(self, values: Any) -> Any:
+    def wrap(self, values: Sliceable) -> Labelled:
         """Label an array that has all the axes."""
         if self.library == "xarray":
             return self.to_xarray(values)
@@ -226,7 +233,7 @@ class Axes:
             return self.to_pandas(values)
         return values
 
-    def wrap_records(self, values: Any) -> Any:
+    def wrap_records(self, values: Sliceable) -> Labelled:
         """Label one value per observation of long data."""
         if self.records is None:
             return values
@@ -235,10 +242,10 @@ class Axes:
         return optional("pandas", "pandas").Series(values, self.records, copy=False)
 
     @property
-    def record_labels(self) -> Any:
+    def record_labels(self) -> Labels:
         return self.records.labels[0] if isinstance(self.records, Axes) else self.records
 
-    def pandas_index(self, axis: int) -> Any:
+    def pandas_index(self, axis: int) -> pd.Index:
         pd, labels = optional("pandas", "pandas"), self.labels[axis]
         if isinstance(labels, pd.MultiIndex):
             return labels
@@ -251,7 +258,7 @@ class Axes:
             return pd.CategoricalIndex(plain, plain, ordered=True, name=self.names[axis])
         return pd.Index(labels, name=self.names[axis], tupleize_cols=False)
 
-    def to_pandas(self, values: Array) -> Any:
+    def to_pandas(self, values: Array) -> pd.DataFrame | pd.Series:
         pd = optional("pandas", "pandas")
         indexes = [self.pandas_index(axis) for axis in range(values.ndim)]
         if values.ndim > 2:
@@ -261,8 +268,8 @@ class Axes:
     def _dim(self, axis: int) -> Hashable:
         return f"dim_{axis}" if self.names[axis] is None else self.names[axis]
 
-    def to_xarray(self, values: Any) -> Any:
-        if self._template_fits():
+    def to_xarray(self, values: Sliceable) -> xr.DataArray:
+        if self.template is not None and self._template_fits():
             result = self.template.copy(deep=False, data=values)
             result.attrs, result.encoding, result.name = {}, {}, None
             return result
@@ -282,7 +289,7 @@ class Axes:
         )
 
 
-def _with_coordinates(result: Any, template: Any) -> Any:
+def _with_coordinates(result: xr.DataArray, template: xr.DataArray) -> xr.DataArray:
     """A new DataArray, with the template's coordinates that lie along its first axis."""
     own, others = result.coords.variables, {}
     for name, variable in template.coords.variables.items():
@@ -293,11 +300,11 @@ def _with_coordinates(result: Any, template: Any) -> Any:
     return result.assign_coords(others) if others else result
 
 
-def _own(labels: Any) -> Any:
+def _own(labels: Labels) -> Labels:
     return labels.copy() if isinstance(labels, np.ndarray) else labels
 
 
-def same_labels(a: Any, b: Any) -> bool:
+def same_labels(a: Labels, b: Labels) -> bool:
     if is_from(a, "pandas", "Index") and is_from(b, "pandas", "Index"):
         return bool(a.equals(b))
     return a is b or np.array_equal(a, b)

@@ -1,16 +1,22 @@
 """Times with and without zones, as instants in UTC."""
 
+from __future__ import annotations
+
 import datetime
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from tablekit._core.checks import Array, is_from
 from tablekit._core.labels.frames import as_series, narwhals
+from tablekit._core.typing import Column, Labels
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Zone = datetime.tzinfo | None
 Moment = tuple[np.datetime64, bool]  # and whether it had a zone, so that it is now in UTC
@@ -22,7 +28,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY = 86_400  # seconds
 
 
-def _zone_of_item(item: Any) -> Zone:
+def _zone_of_item(item: object) -> Zone:
     if isinstance(item, str) and (match := ISO_DATE.fullmatch(item)) and match["zone"]:
         return datetime.datetime.fromisoformat(item.strip()).tzinfo
     return item.tzinfo if isinstance(item, datetime.datetime) else None
@@ -42,12 +48,13 @@ def name_of(zone: datetime.tzinfo) -> str | None:
     return None if not name or name.startswith("/") else str(name)
 
 
-def zone_of_dtype(values: Any) -> Zone:
+def zone_of_dtype(values: Column) -> Zone:
     """The zone of a column of any library, if its type has one."""
     if isinstance(values, np.ndarray):
         return None
     if is_from(values, "pandas", "Series", "Index", "Categorical"):
-        dtype = getattr(values.dtype, "categories", values).dtype
+        labels: Labels = getattr(values.dtype, "categories", values)
+        dtype = labels.dtype
         zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
     elif (series := as_series(values)) is not None and series.dtype == narwhals().Datetime:
         zone = series.dtype.time_zone
@@ -56,7 +63,7 @@ def zone_of_dtype(values: Any) -> Zone:
     return _named_zone(zone) if isinstance(zone, str) else zone
 
 
-def zone_of_items(items: Iterable[Any]) -> Zone:
+def zone_of_items(items: Iterable[object]) -> Zone:
     """The zone of those times that have one; UTC if they differ, as with changing offsets."""
     # By name, since pytz has an object for each of a zone's offsets.
     zones = {name_of(zone) or repr(zone): zone for zone in map(_zone_of_item, items) if zone}
@@ -127,12 +134,12 @@ def joined(moments: Sequence[Moment | None], zone: Zone, argument: str) -> Array
     return times
 
 
-def in_utc(index: Any) -> Array:
+def in_utc(index: pd.Index) -> Array:
     """A pandas index whose type has a zone, as NumPy's times."""
     return np.asarray(sys.modules["pandas"].DatetimeIndex(index).tz_convert(None))
 
 
-def instants(values: Any, zone: datetime.tzinfo, argument: str) -> Array:
+def instants(values: Labels, zone: datetime.tzinfo, argument: str) -> Array:
     """Labels in UTC, reading those without a zone in this one; NaT for any that is no time."""
     if zone_of_dtype(values) is not None:
         return in_utc(values)
@@ -141,7 +148,7 @@ def instants(values: Any, zone: datetime.tzinfo, argument: str) -> Array:
     return joined(list(map(as_moment, values.tolist())), zone, argument)
 
 
-def zone_of_labels(labels: Any) -> Zone:
+def zone_of_labels(labels: Labels) -> Zone:
     """The zone of an axis's labels, which are a pandas index or an array."""
     if not isinstance(labels.dtype, np.dtype):
         return zone_of_dtype(labels)

@@ -1,8 +1,10 @@
 """Reading users' dense containers into an array and its axes, without copying numbers."""
 
+from __future__ import annotations
+
 import numbers
 import re
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +19,15 @@ from tablekit._core.labels.frames import (
 )
 from tablekit._core.reading.hints import warn_of_wide
 from tablekit._core.sources.stored import decoded, is_store, values_of
+from tablekit._core.typing import Column, Sliceable, TableLike
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PLAIN = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
-def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Axes]:
+def read_dense(data: TableLike, argument: str, *, hints: bool = True) -> tuple[Sliceable, Axes]:
     """An array that can be sliced, and its axes. `hints` warns of labels and totals among data."""
     if type(data) is np.ndarray:
         values = data
@@ -61,7 +67,7 @@ def read_dense(data: Any, argument: str, *, hints: bool = True) -> tuple[Any, Ax
     return values, Axes.bare(tuple(values.shape))
 
 
-def _from_lists(data: Any, argument: str) -> Array:
+def _from_lists(data: TableLike, argument: str) -> Array:
     try:
         values = np.asarray(data)
     except ValueError:
@@ -76,11 +82,11 @@ def _from_lists(data: Any, argument: str) -> Array:
     return np.array(data, object) if values.dtype.kind in "US" else values
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Number | np.bool_) and not isinstance(value, complex)
 
 
-def _real(values: Any, argument: str) -> Any:
+def _real(values: TableLike, argument: str) -> TableLike:
     kind = np.dtype(values.dtype).kind
     if any(n != n for n in values.shape):
         raise ValueError(f"{argument} has chunks of unknown size; call compute_chunk_sizes() first")
@@ -104,7 +110,7 @@ def _real(values: Any, argument: str) -> Any:
     return out
 
 
-def column_numbers(column: Any, argument: str) -> Array:
+def column_numbers(column: Column, argument: str) -> Array:
     """A pandas or narwhals column as numbers, with NaN for nulls."""
     if not is_from(column, "pandas", "Series"):
         nw = narwhals()
@@ -129,7 +135,7 @@ def column_numbers(column: Any, argument: str) -> Array:
     raise TypeError(f"{argument} has {shown(value)}{where}, where numbers are needed; {cure}")
 
 
-def _diagnose_text(values: list[Any]) -> tuple[Any, str]:
+def _diagnose_text(values: list[object]) -> tuple[object, str]:
     """A value that shows why a column is not numeric, and the cure."""
     odd = [value for value in values if not _PLAIN.fullmatch(str(value))]
     if not odd:
@@ -144,12 +150,11 @@ def _diagnose_text(values: list[Any]) -> tuple[Any, str]:
         return text, f"use read_csv(sep={';' if ';' in text else chr(9)!r})"
     if len(odd) < len(values) or len(set(map(str, odd))) == 1 < len(odd):
         return text, f"if it marks a missing cell, use read_csv(na_values=[{text!r}])"
-    return odd[
-        0
-    ], "if the column holds labels, use read_csv(index_col=...) or set_index, or drop it"
+    cure = "if the column holds labels, use read_csv(index_col=...) or set_index, or drop it"
+    return odd[0], cure
 
 
-def _read_pandas(frame: Any, argument: str, hints: bool) -> tuple[Array, Axes]:
+def _read_pandas(frame: pd.DataFrame, argument: str, hints: bool) -> tuple[Array, Axes]:
     frame = without_padding(frame)
     # An empty slice tells the common dtype without boxing every number of a mixed frame.
     values = frame.iloc[:0].to_numpy()
@@ -163,7 +168,7 @@ def _read_pandas(frame: Any, argument: str, hints: bool) -> tuple[Array, Axes]:
     return values, axes
 
 
-def without_padding(frame: Any) -> Any:
+def without_padding(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop the unlabelled, empty rows and columns that spreadsheets leave in a file."""
     if frame.columns.dtype.kind == "O":
         empty = [

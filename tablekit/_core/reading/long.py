@@ -1,7 +1,9 @@
 """Reading long data: columns by name, and labels as level codes."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,25 +21,31 @@ from tablekit._core.reading.dense import read_dense
 from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import BLOCK, CodedSource
 from tablekit._core.threads import count_workers, ordered_map
+from tablekit._core.typing import Column, Labels, TableLike
 from tablekit._kernels import graph
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    from scipy import sparse
 
 
 class Coded(NamedTuple):
     codes: Array  # int32; 0 where the label is null
-    levels: Any
+    levels: Labels
     null: Array | None
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     return isinstance(data, Mapping) or as_frame(data) is not None
 
 
-def index_of(columns: Mapping[Any, Any]) -> Any:
+def index_of(columns: Mapping[Hashable, Column]) -> Labels:
     """The pandas index of the first column that has one."""
     return next((c.index for c in columns.values() if is_from(c, "pandas", "Series")), None)
 
 
-def _aligned(columns: dict[Any, Any], argument: str) -> dict[Any, Any]:
+def _aligned(columns: dict[Hashable, Column], argument: str) -> dict[Hashable, Column]:
     index = index_of(columns)
     for name, column in columns.items():
         if is_from(column, "pandas", "Series") and not column.index.equals(index):
@@ -47,7 +55,7 @@ def _aligned(columns: dict[Any, Any], argument: str) -> dict[Any, Any]:
     return columns
 
 
-def columns_of(data: Any, argument: str = "data") -> dict[Any, Any]:
+def columns_of(data: TableLike, argument: str = "data") -> dict[Hashable, Column]:
     """The columns of a dict or any dataframe, by name."""
     if isinstance(data, Mapping):
         return _aligned(dict(data), argument)
@@ -63,11 +71,11 @@ def columns_of(data: Any, argument: str = "data") -> dict[Any, Any]:
     return dict(frame.to_dict())
 
 
-def numbers_of(column: Any, argument: str) -> Any:
+def numbers_of(column: Column, argument: str) -> Column:
     return read_dense(column, argument)[0]
 
 
-def encode(column: Any, argument: str) -> Coded:
+def encode(column: Column, argument: str) -> Coded:
     """Codes and levels of labels. Levels are sorted, or keep their categorical order."""
     if not is_from(column, "pandas", "Series", "Index", "Categorical"):
         try:
@@ -93,14 +101,14 @@ def encode(column: Any, argument: str) -> Coded:
     return Coded(codes.clip(0).astype(np.int32), levels, null if null.any() else None)
 
 
-def categories_of(column: Any) -> Any:
+def categories_of(column: Column) -> Labels:
     """Every category of a categorical column, used or not, in order; None for other columns."""
     if (dictionary := arrow_dictionary(column)) is not None:
         return dictionary.dictionary.to_pylist()
     return getattr(column.dtype, "categories", None)
 
 
-def _encode_dictionary(dictionary: Any) -> Coded:
+def _encode_dictionary(dictionary: pa.DictionaryArray) -> Coded:
     if not dictionary.type.ordered:
         return _encode_series(arrow_series(dictionary.dictionary_decode()))
     codes, used, null = _encode_series(arrow_series(dictionary.indices))
@@ -108,7 +116,7 @@ def _encode_dictionary(dictionary: Any) -> Coded:
     return Coded(codes, levels.view(OrderedLabels), null)
 
 
-def _encode_series(column: Any) -> Coded:
+def _encode_series(column: Column) -> Coded:
     nw = narwhals()
     if (dictionary := arrow_dictionary(column)) is not None:
         return _encode_dictionary(dictionary)
@@ -153,7 +161,8 @@ def _encode_array(labels: Array) -> Coded:
     if labels.dtype.kind in "iu" and len(labels):
         low, high = int(labels.min()), int(labels.max())
         if high - low < min(4 * len(labels) + 1024, 2**31 - 1) and high < 2**63:
-            whole = np.ascontiguousarray(labels, np.int32 if labels.dtype == np.int32 else np.int64)
+            dtype = np.int32 if labels.dtype == np.int32 else np.int64
+            whole: Array = np.ascontiguousarray(labels, dtype)
             codes, used = graph.code_integers(whole, low, high - low + 1)
             return Coded(codes, (np.flatnonzero(used) + low).astype(labels.dtype), None)
     if (zone := times.zone_of_labels(labels)) is not None:
@@ -173,7 +182,11 @@ def _encode_array(labels: Array) -> Coded:
 
 
 def read_long(
-    data: Any, axes: Any, value: Any, weight: Any, exposure: Any
+    data: TableLike,
+    axes: Hashable | Iterable[Hashable],
+    value: Hashable,
+    weight: Hashable,
+    exposure: Hashable,
 ) -> tuple[CodedSource, Axes]:
     columns = columns_of(data)
     names = tuple(axes) if np.iterable(axes) and not isinstance(axes, str) else (axes,)
@@ -202,7 +215,7 @@ def read_long(
         if not len(one.levels):
             raise ValueError(f"column {name!r} has no labels: every entry is null")
     nulls = [one.null for one in coded if one.null is not None]
-    numbers = [
+    numbers: list[Column] = [
         None
         if name is None
         else numbers_of(
@@ -221,17 +234,17 @@ def read_long(
     return source, Axes(shape, labels, names)
 
 
-def read_stacked(series: Any) -> tuple[CodedSource, Axes]:
+def read_stacked(series: pd.Series) -> tuple[CodedSource, Axes]:
     index = series.index
-    columns: dict[Any, Any] = {
+    columns: dict[Hashable, Column] = {
         level: index.get_level_values(level) for level in range(index.nlevels)
     }
-    data: dict[Any, Any] = {**columns, "value": series.reset_index(drop=True)}
+    data: dict[Hashable, Column] = {**columns, "value": series.reset_index(drop=True)}
     source, axes = read_long(data, list(columns), "value", None, None)
     return source, Axes(axes.shape, axes.labels, tuple(index.names), "pandas", index)
 
 
-def read_sparse(matrix: Any) -> CodedSource:
+def read_sparse(matrix: sparse.sparray | sparse.spmatrix) -> CodedSource:
     """The stored entries in their stored order; SciPy's conversions would sum or drop some."""
     layout = getattr(matrix, "format", None)
     if layout not in ("coo", "csr", "csc"):

@@ -7,11 +7,12 @@ first two are positive there.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.typing import Sliceable
 
 _NARROW = 12  # rows shorter than this waste vector kernels
 _LIMITS = (
@@ -125,7 +126,7 @@ def refuse(bad: Array, array: Array, index: Sequence[slice], argument: str, cure
         raise CellError(argument, float(array[local]), position, cure)
 
 
-def as_floats(raw: Any) -> Array:
+def as_floats(raw: Sliceable) -> Array:
     """Any real array as one that kernels can read: a view if it already is."""
     if isinstance(raw, np.ma.MaskedArray):
         return as_floats(np.ma.filled(raw.astype(float), np.nan))
@@ -139,7 +140,11 @@ def as_floats(raw: Any) -> Array:
 
 
 def normalised(
-    index: tuple[slice, ...], raw: Any, weights: Any, exposure: Any = None, offset: Any = None
+    index: tuple[slice, ...],
+    raw: Sliceable,
+    weights: Sliceable | None,
+    exposure: Sliceable | None = None,
+    offset: Sliceable | None = None,
 ) -> tuple[Array, Array | None, Array | None, Array | None]:
     """Values, weights, exposure and offset of one block, in the form that the module describes."""
     values = as_floats(raw)

@@ -1,10 +1,12 @@
 """Dask arrays as sources: one task for each chunk, on whatever scheduler is active."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,19 +22,23 @@ from tablekit._core.sources.source import (
     check_out,
 )
 from tablekit._core.threads import serial_blas
+from tablekit._core.typing import Sliceable, Writable
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
-def is_lazy(*arrays: Any) -> bool:
+def is_lazy(*arrays: object) -> bool:
     return any(is_from(array, "dask.array", "Array") for array in arrays)
 
 
 def dense_source(
-    values: Any,
-    weights: Any = None,
-    exposure: Any = None,
-    offset: Any = None,
+    values: Sliceable,
+    weights: Sliceable | None = None,
+    exposure: Sliceable | None = None,
+    offset: Sliceable | None = None,
     *,
-    inputs: tuple[Any, ...] = (),
+    inputs: tuple[object, ...] = (),
 ) -> DenseSource:
     kind = DaskSource if is_lazy(values, weights, exposure, offset) else DenseSource
     return kind(tuple(values.shape), values, weights, exposure, offset=offset, inputs=inputs)
@@ -50,16 +56,16 @@ def _block(index: Index, *chunks: Any) -> Block:
 class _Task:
     """A function of a block, in a wrapper that Dask neither inspects nor hashes."""
 
-    def __init__(self, function: Callable[[Any], Any], present: list[bool]) -> None:
+    def __init__(self, function: Callable[[Block], object], present: list[bool]) -> None:
         self.function, self.present = function, present
 
-    def __call__(self, bounds: Any, *chunks: Any) -> Any:
+    def __call__(self, bounds: Iterable[tuple[int, int]], *chunks: Array) -> object:
         given = iter(chunks)
         arrays = [next(given) if there else None for there in self.present]
         with serial_blas:
             return self.function(_block(tuple(slice(*pair) for pair in bounds), *arrays))
 
-    def located(self, *chunks: Any, block_info: Any = None) -> Any:
+    def located(self, *chunks: Array, block_info: Any = None) -> object:
         return self(block_info[0]["array-location"], *chunks)
 
 
@@ -67,13 +73,13 @@ class _Task:
 class DaskSource(DenseSource):
     """A dense table or, with `codes` for their coordinates, scattered points."""
 
-    layouts: dict[int, list[Any]] = field(default_factory=dict, init=False, compare=False)
+    layouts: dict[int, list[da.Array]] = field(default_factory=dict, init=False, compare=False)
 
-    def _aligned(self) -> tuple[list[Any], list[bool]]:
+    def _aligned(self) -> tuple[list[da.Array], list[bool]]:
         import dask.array as da
 
         arrays = [*self.arrays, *self.codes]
-        given = [array for array in arrays if array is not None]
+        given: list[da.Array] = [array for array in arrays if array is not None]
         chunks = next(array.chunks for array in given if is_lazy(array))
         chunks = tuple(tuple(n for n in sizes if n) for sizes in chunks)
         aligned = [
@@ -117,7 +123,9 @@ class DaskSource(DenseSource):
         task = dask.delayed(lambda i, *parts: function(i, batch_values(*parts)), traverse=False)
         return iter(dask.compute(*(task(i, *self._rows(rows)) for i, rows in enumerate(batches))))
 
-    def fill(self, function: Callable[[Any, Array], object], workers: int, out: Any = None) -> Any:
+    def fill(
+        self, function: Callable[[Block, Array], object], workers: int, out: Writable | None = None
+    ) -> Sliceable:
         import dask.array as da
 
         arrays, present = self._aligned()
@@ -133,7 +141,7 @@ class DaskSource(DenseSource):
         return out
 
 
-def _by_level(arrays: list[Any], axis: int) -> list[Any]:
+def _by_level(arrays: list[da.Array], axis: int) -> list[da.Array]:
     """Chunks of whole levels of one axis, about as many as before."""
     first = arrays[0]
     size = -(-first.shape[axis] // first.npartitions)

@@ -1,16 +1,23 @@
 """Whether writing to one array could change another, however each of them was opened."""
 
+from __future__ import annotations
+
 import gc
 import inspect
 import os
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tablekit._core.checks import Array, is_from
+from tablekit._core.typing import TableLike
+
+if TYPE_CHECKING:
+    import xarray as xr
+    import zarr
 
 _MOST_WORK = 10**6  # in NumPy's exact test, which is exponential for contrived strides
 
@@ -26,9 +33,9 @@ class Address:
 Storage = Array | Address
 
 
-def traces_of(*inputs: Any) -> tuple[Any, ...]:
+def traces_of(*inputs: TableLike) -> tuple[object, ...]:
     """What to keep of users' inputs so as to recognise them later, even if they were copied."""
-    traces: list[Any] = []
+    traces: list[object] = []
     for given in inputs:
         if type(given) is np.ndarray:
             traces.append(given)
@@ -41,12 +48,12 @@ def traces_of(*inputs: Any) -> tuple[Any, ...]:
     return tuple(traces)
 
 
-def overlaps(out: Any, inputs: Iterable[Any]) -> bool:
+def overlaps(out: object, inputs: Iterable[object]) -> bool:
     written = list(_storage_behind([out]))
     return any(_collide(a, b) for b in _storage_behind(inputs) for a in written)
 
 
-def _storage_behind(roots: Iterable[Any]) -> Iterator[Storage]:
+def _storage_behind(roots: Iterable[object]) -> Iterator[Storage]:
     """Follow references, since Dask graphs and xarray's wrappers differ with every release."""
     waiting, seen = [root for root in roots if root is not None], {}
     while waiting:
@@ -62,7 +69,7 @@ def _storage_behind(roots: Iterable[Any]) -> Iterator[Storage]:
             waiting += _parts(value)
 
 
-def _parts(value: Any) -> list[Any]:
+def _parts(value: Any) -> list[object]:
     """What an object holds, short of the roads that lead to everything in the process."""
     if isinstance(value, FunctionType):
         return [value.__closure__, value.__defaults__]
@@ -79,7 +86,7 @@ def _parts(value: Any) -> list[Any]:
     return gc.get_referents(value)
 
 
-def _in_scipy_file(backend: Any) -> list[Address]:
+def _in_scipy_file(backend: xr.backends.BackendArray) -> list[object]:
     if not is_from(backend, "xarray.backends.scipy_", "ScipyArrayWrapper"):
         return []
     return [Address(_identity(backend.datastore.ds.filename), f"/{backend.variable_name}")]
@@ -94,7 +101,7 @@ def _identity(path: str | os.PathLike[str]) -> Hashable:
     return status.st_dev, status.st_ino
 
 
-def _addresses(array: Any) -> list[Address]:
+def _addresses(array: TableLike) -> list[Address]:
     if is_from(array, "zarr", "Array"):
         return [_zarr_address(array)]
     if is_from(array, "netCDF4", "Variable"):
@@ -112,7 +119,7 @@ def _addresses(array: Any) -> list[Address]:
     return found
 
 
-def _zarr_address(array: Any) -> Address:
+def _zarr_address(array: zarr.Array) -> Address:
     store = array.store
     while is_from(store, "zarr.storage", "WrapperStore"):
         store = store._store

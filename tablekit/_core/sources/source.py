@@ -14,6 +14,7 @@ from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock, normali
 from tablekit._core.sources.overlap import overlaps
 from tablekit._core.sources.stored import LOADED_AT_ONCE, chunk_shape
 from tablekit._core.threads import even_slices, ordered_map, run_all
+from tablekit._core.typing import Sliceable, TableLike, Writable
 
 Result = TypeVar("Result")
 Index = tuple[slice, ...]
@@ -25,12 +26,12 @@ _STRIP_SHARE = 1 / 128  # of a table, at most, is loaded at once to get whole le
 @dataclass(frozen=True)
 class Source:
     shape: tuple[int, ...]  # the number of levels on each axis
-    values: Any
-    weights: Any = None
-    exposure: Any = None
-    codes: tuple[Any, ...] = ()  # for long data: each axis's level numbers or coordinates
-    offset: Any = field(default=None, kw_only=True)
-    inputs: tuple[Any, ...] = field(default=(), kw_only=True)  # from `traces_of`, to check `out`
+    values: Sliceable
+    weights: Sliceable | None = None
+    exposure: Sliceable | None = None
+    codes: tuple[Array, ...] = ()  # for long data: each axis's level numbers or coordinates
+    offset: Sliceable | None = field(default=None, kw_only=True)
+    inputs: tuple[object, ...] = field(default=(), kw_only=True)  # from `traces_of`, to check `out`
 
     @property
     def long(self) -> bool:
@@ -48,23 +49,30 @@ class Source:
         return math.prod(self.values.shape)
 
     @property
-    def arrays(self) -> tuple[Any, ...]:
+    def arrays(self) -> tuple[Sliceable, Sliceable | None, Sliceable | None, Sliceable | None]:
         """Those with an entry for each cell, in the order of a block's."""
         return self.values, self.weights, self.exposure, self.offset
 
     def replacing(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
-    def through(self, change: Callable[[Any], Any], weighted: bool = False) -> "Source":
+    def through(self, change: Callable[[Block], Block], weighted: bool = False) -> "Source":
         """This source with each block changed as it is read. `weighted` if that adds weights."""
-        weights = True if weighted else self.weights
-        return _Changed(self.shape, self.values, weights, self.exposure, self.codes, self, change)
+        weights: Any = True if weighted else self.weights  # only ever compared with None
+        return _Changed(
+            self.shape, self.values, weights, self.exposure, self.codes, inner=self, change=change
+        )
 
     def indices(self, cells: int, levels_of: int | None = None) -> list[Index]:
         raise NotImplementedError
 
     def block(self, index: Index) -> Block:
         raise NotImplementedError
+
+    def _read(self, index: Index) -> tuple[Array, Array | None, Array | None, Array | None]:
+        values = self.values[index]
+        extras = [None if array is None else array[index] for array in self.arrays[1:]]
+        return normalised(index, values, *extras)
 
     def map(
         self,
@@ -77,11 +85,14 @@ class Source:
         """Apply a function to each block, and yield the results in a fixed order.
 
         With `levels_of`, each block holds whole levels of that axis of a dense table.
+        The function need take only the kind of block that this source gives.
         """
         indices = self.indices(cells, levels_of)
         return ordered_map(lambda index: function(self.block(index)), indices, workers)
 
-    def fill(self, function: Callable[[Any, Array], object], workers: int, out: Any = None) -> Any:
+    def fill(
+        self, function: Callable[[Block, Array], object], workers: int, out: Writable | None = None
+    ) -> Sliceable:
         """A full-size result, of which ``function(block, piece)`` writes each piece."""
         if out is None:
             checks.require_memory(self.size, "a full-size result", "pass out=, such as a memmap")
@@ -106,7 +117,7 @@ class Source:
         return out
 
     @staticmethod
-    def piece(function: Callable[[Any, Array], object], block: Block) -> Array:
+    def piece(function: Callable[[Block, Array], object], block: Block) -> Array:
         flipped = isinstance(block, DenseBlock) and block.flipped
         piece = np.empty(block.values.shape, order="F" if flipped else "C")
         function(block, piece)
@@ -129,17 +140,26 @@ class Source:
 
 @dataclass(frozen=True)
 class _Changed(Source):
-    inner: Any = None
-    change: Any = None
+    inner: Source = field(kw_only=True)
+    change: Callable[[Block], Block] = field(kw_only=True)
 
     def map(
-        self, function: Callable[[Any], Result], workers: int, **options: Any
+        self,
+        function: Callable[[Any], Result],
+        workers: int,
+        *,
+        cells: int = BLOCK,
+        levels_of: int | None = None,
     ) -> Iterator[Result]:
         change = self.change
-        return iter(self.inner.map(lambda block: function(change(block)), workers, **options))
+        return iter(
+            self.inner.map(
+                lambda block: function(change(block)), workers, cells=cells, levels_of=levels_of
+            )
+        )
 
 
-def check_out(out: Any, source: Source) -> None:
+def check_out(out: TableLike, source: Source) -> None:
     shape = source.values.shape
     if getattr(out, "shape", None) != shape or np.dtype(getattr(out, "dtype", object)).kind != "f":
         raise ValueError(f"out must be a floating-point array of shape {shape}")
@@ -158,11 +178,11 @@ def _laid_out_like(piece: Array, block: Block) -> bool:
     return piece.flags.c_contiguous
 
 
-def batch_values(values: Any, weights: Any) -> Array:
+def batch_values(values: Sliceable, weights: Sliceable | None) -> Array:
     return normalised(tuple(slice(0, n) for n in values.shape), values, weights)[0]
 
 
-def _take_rows(array: Any, rows: Array) -> Any:
+def _take_rows(array: Sliceable, rows: Array) -> Sliceable:
     if (np.diff(rows) == 1).all():
         return array[int(rows[0]) : int(rows[-1]) + 1]
     if isinstance(array, np.ndarray) or checks.is_from(array, "dask.array", "Array"):
@@ -189,8 +209,7 @@ class DenseSource(Source):
         )
 
     def block(self, index: Index) -> DenseBlock:
-        parts = [None if array is None else array[index] for array in self.arrays]
-        return DenseBlock(index, *normalised(index, *parts))
+        return DenseBlock(index, *self._read(index))
 
     def indices(self, cells: int, levels_of: int | None = None) -> list[Index]:
         if self.size <= cells:
@@ -214,8 +233,9 @@ class DenseSource(Source):
 
         return ordered_map(task, range(len(batches)), workers)
 
-    def _rows(self, rows: Array) -> list[Any]:
-        return [None if a is None else _take_rows(a, rows) for a in (self.values, self.weights)]
+    def _rows(self, rows: Array) -> tuple[Sliceable, Sliceable | None]:
+        values = _take_rows(self.values, rows)
+        return values, None if self.weights is None else _take_rows(self.weights, rows)
 
     def grain(self) -> tuple[int, ...]:
         """The shape of the smallest piece that is worth reading."""
@@ -257,15 +277,16 @@ class CodedSource(Source):
         return [(part,) for part in even_slices(self.size, cells)]
 
     def block(self, index: Index) -> CodedBlock:
-        parts = [None if array is None else array[index] for array in self.arrays]
-        values, *extras = normalised(index, *parts)
+        values, *extras = self._read(index)
         if self.unplaced is not None:
             values = np.where(self.unplaced[index], np.nan, values)
         codes = tuple(code[index] for code in self.codes)
         return CodedBlock(index, codes, values.astype(float, copy=False), *extras)
 
-    def fill(self, function: Callable[[Any, Array], object], workers: int, out: Any = None) -> Any:
-        def write(block: CodedBlock, piece: Array) -> None:
+    def fill(
+        self, function: Callable[[Block, Array], object], workers: int, out: Writable | None = None
+    ) -> Sliceable:
+        def write(block: Block, piece: Array) -> None:
             function(block, piece)
             if self.unplaced is not None:
                 piece[self.unplaced[block.place]] = np.nan

@@ -1,19 +1,26 @@
 """Arrays that live in files, read as their own conventions say and no more than is asked for."""
 
+from __future__ import annotations
+
 import base64
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tablekit._core.checks import Array, is_from
+from tablekit._core.typing import Selection, Sliceable, TableLike
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 LOADED_AT_ONCE = 2**20  # cells that a pass may hold in memory, however small the table
 _CONVENTIONS = ("_FillValue", "missing_value", "scale_factor", "add_offset")
 
 
-def chunk_shape(array: Any) -> tuple[int, ...] | None:
+def chunk_shape(array: object) -> tuple[int, ...] | None:
     """The pieces in which a store is written, if they are regular."""
     try:
         return getattr(array, "shards", None) or getattr(array, "chunks", None)
@@ -21,7 +28,7 @@ def chunk_shape(array: Any) -> tuple[int, ...] | None:
         return None
 
 
-def is_store(data: Any) -> bool:
+def is_store(data: object) -> bool:
     # The class is asked first, because the property may raise.
     chunked = hasattr(type(data), "chunks") or hasattr(data, "chunks")
     return chunked or is_from(data, "netCDF4", "Variable")
@@ -31,9 +38,9 @@ def is_store(data: Any) -> bool:
 class _View:
     """An array that `__getitem__` reads from another."""
 
-    array: Any
+    array: TableLike
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: Selection) -> Array:
         raise NotImplementedError
 
     @property
@@ -47,7 +54,7 @@ class _View:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self[...], dtype)
 
 
@@ -55,7 +62,7 @@ class FileVariable(_View):
     """An xarray variable that is still in its file."""
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.generic]:
         return np.dtype(self.array.dtype)
 
     @property
@@ -63,14 +70,14 @@ class FileVariable(_View):
         stored = self.array.encoding.get("preferred_chunks", {})
         return tuple(int(np.max(stored.get(dim, 1))) for dim in self.array.dims)
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: Selection) -> Array:
         return np.asarray(self.array[index].values)
 
-    def transpose(self, order: list[int]) -> "FileVariable":
+    def transpose(self, order: list[int]) -> FileVariable:
         return FileVariable(self.array.transpose(*(self.array.dims[axis] for axis in order)))
 
     @property
-    def T(self) -> "FileVariable":
+    def T(self) -> FileVariable:
         return FileVariable(self.array.T)
 
 
@@ -87,14 +94,15 @@ class Unpacked(_View):
     def chunks(self) -> tuple[int, ...] | None:
         return chunk_shape(self.array)
 
-    def __getitem__(self, index: Any) -> Array:
-        raw = np.asarray(getattr(self.array, "oindex", self.array)[index])
+    def __getitem__(self, index: Selection) -> Array:
+        indexer: TableLike = getattr(self.array, "oindex", self.array)
+        raw = np.asarray(indexer[index])
         return np.where(
             np.isin(raw, self.fills), np.nan, raw.astype(float) * self.scale + self.offset
         )
 
 
-def values_of(data: Any) -> Any:
+def values_of(data: xr.DataArray) -> Sliceable:
     """A DataArray's array: lazy if Dask backs it, or if it is large and still in its file."""
     variable = data.variable
     # No public attribute tells whether `data` would read the file.
@@ -107,7 +115,7 @@ def values_of(data: Any) -> Any:
     return lazy if math.prod(lazy.shape) > LOADED_AT_ONCE else lazy[...]
 
 
-def decoded(data: Any) -> Any:
+def decoded(data: TableLike) -> TableLike:
     """A file's array with its fill values missing and its packing undone; others as they are."""
     if is_from(data, "netCDF4", "Variable"):
         return data[...]  # at once, since two threads must never be in that library together

@@ -1,7 +1,7 @@
 """The result of polishing many tables."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tablekit._core.fit import Fit, frozen
 from tablekit._core.labels.axes import Axes
 from tablekit._core.sources.blocks import Block, CodedBlock
 from tablekit._core.table import Table
+from tablekit._core.typing import Labelled, Labels, TableLike, Writable
 from tablekit._kernels import polish
 
 
@@ -24,28 +25,26 @@ class GroupedFit(Fit):
     _group_of_row: Array
     _col: Array
     _long_keys: Array | None = None  # group * row levels + row level, for each row of long data
-    _value: Any = None  # the column of long data that held the values
+    _value: Hashable = None  # the column of long data that held the values
 
     @property
-    def groups(self) -> Any:
+    def groups(self) -> Labels:
         """The labels of the groups, sorted."""
         return self._by_group.levels(0)
 
     @property
-    def overall(self) -> Any:
+    def overall(self) -> Labelled:
         """The constant term of each group."""
         return self._by_group.along(0, frozen(self._outcomes[:, 1]))
 
     @property
-    def row(self) -> Any:
+    def row(self) -> Labelled:
         """Row effects: one per input row; groups x rows for a stack; or, for long data, one for
         each pair in `row_labels`."""
         if self._long_keys is None:
             if len(self._axes.shape) == 2:
                 return self._axes.along(0, frozen(self._row))
-            shape, labels, names = (
-                part[:2] for part in (self._axes.shape, self._axes.labels, self.names)
-            )
+            shape, labels, names = self._axes.shape[:2], self._axes.labels[:2], self.names[:2]
             return Axes(shape, labels, names, self._axes.library).wrap(
                 frozen(self._row).reshape(shape)
             )
@@ -58,7 +57,7 @@ class GroupedFit(Fit):
         )
 
     @property
-    def row_labels(self) -> tuple[Any, Any]:
+    def row_labels(self) -> tuple[Labels, Labels]:
         """The group and the row label of each row effect."""
         if self._long_keys is not None:
             rows = self.labels[1][self._long_keys % self._axes.shape[1]]
@@ -67,39 +66,39 @@ class GroupedFit(Fit):
         return self.groups[self._group_of_row], rows
 
     @property
-    def col(self) -> Any:
+    def col(self) -> Labelled:
         """Column effects, groups x columns."""
         return self._by_group.wrap(frozen(self._col))
 
     @property
-    def summaries(self) -> Any:
+    def summaries(self) -> Labelled:
         """``overall + col``: the level of each group in each column."""
         return self._by_group.wrap(self._outcomes[:, 1:2] + self._col)
 
     @property
-    def converged(self) -> Any:
+    def converged(self) -> Labelled:
         """For each group. One without observations has NaN effects, and counts as converged."""
         return self._by_group.along(0, self._outcomes[:, 0] != polish.STATUS["unconverged"])
 
     @property
-    def n_iter(self) -> Any:
+    def n_iter(self) -> Labelled:
         """For each group."""
         return self._tally(2)
 
     @property
-    def n_obs(self) -> Any:
+    def n_obs(self) -> Labelled:
         """The number of cells that were not missing, for each group."""
         return self._tally(3)
 
     @property
-    def n_components(self) -> Any:
+    def n_components(self) -> Labelled:
         """The number of blocks of cells that share no level, for each group."""
         return self._tally(4)
 
-    def _tally(self, column: int) -> Any:
+    def _tally(self, column: int) -> Labelled:
         return self._by_group.along(0, self._outcomes[:, column].astype(np.int64))
 
-    def residuals(self, data: Any = None, *, out: Any = None) -> Any:
+    def residuals(self, data: TableLike = None, *, out: Writable | None = None) -> Labelled:
         """The data less the fit, in the shape and order of the input. A saved fit needs `data`."""
         keys = self._long_keys
         if keys is not None and data is not None and not isinstance(data, Table):

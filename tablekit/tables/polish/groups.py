@@ -1,8 +1,8 @@
 """Median polish of many tables at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict, cast
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.fit import bound_to
 from tablekit._core.labels.axes import Axes, shown
-from tablekit._core.reading.long import encode
+from tablekit._core.reading.long import Coded, encode
 from tablekit._core.sources.source import BLOCK, CodedSource, DenseSource
 from tablekit._core.table import Table, as_table
 from tablekit._core.threads import Progress, count_workers, ordered_map, reporting
+from tablekit._core.typing import Column, Labels, PerAxis, TableLike
 from tablekit._kernels import graph, polish
 from tablekit.tables.polish.grouped_fit import GroupedFit
 from tablekit.tables.polish.sweeps import require_unit_weights, sorted_by_level
@@ -27,12 +28,22 @@ class _Settings(NamedTuple):
     tick: Callable[[], None]
 
 
+class _Parts(TypedDict):
+    """The fields of `GroupedFit` that polishing finds."""
+
+    _row: Array
+    _col: Array
+    _outcomes: Array
+    _group_of_row: Array
+    _long_keys: NotRequired[Array]
+
+
 def median_polish_groups(
-    values: Any,
-    groups: Any = None,
+    values: TableLike,
+    groups: Column = None,
     *,
-    axes: Any = None,
-    value: Any = None,
+    axes: PerAxis = None,
+    value: Hashable = None,
     first: str = "rows",
     tol: float = 0.01,
     max_iter: int = 100,
@@ -78,7 +89,7 @@ def median_polish_groups(
         )
     else:
         table, groups = Table.from_long(values, axes=[groups, *axes], value=value), None
-    source = table._source
+    source = cast("CodedSource | DenseSource", table._source)
     if len(table.shape) != (3 if groups is None else 2) or (table._long and groups is not None):
         raise ValueError(
             f"values has shape {table.shape}; pass a dense matrix with groups, a stack of shape "
@@ -89,7 +100,7 @@ def median_polish_groups(
         require_unit_weights(source, settings.workers)
         labels, name = table._axes.labels[0], table.names[0]
         if isinstance(source, CodedSource):
-            parts = _polish_long(source, settings) | {"_value": value}
+            parts = _polish_long(source, settings)
         elif groups is None:
             parts = _polish_rows(source, np.arange(table.shape[0], dtype=np.int32), settings)
         else:
@@ -104,13 +115,13 @@ def median_polish_groups(
     by_group = Axes(
         parts["_col"].shape, (labels, own.labels[-1]), (name, own.names[-1]), own.library
     )
-    fit = GroupedFit(_by_group=by_group, **parts, **bound_to(table, workers))
+    fit = GroupedFit(_by_group=by_group, _value=value, **parts, **bound_to(table, workers))
     checks.require_observations(parts["_outcomes"][:, 3].sum(), "values")
     _warn_once(fit, max_iter)
     return fit
 
 
-def _codes_of_rows(groups: Any, axes: Axes) -> tuple[Array, Any]:
+def _codes_of_rows(groups: Column, axes: Axes) -> tuple[Array, Labels]:
     codes, labels, null = encode(groups, "groups")
     if null is not None:
         raise ValueError(
@@ -138,9 +149,12 @@ def _warn_once(fit: GroupedFit, max_iter: int) -> None:
         ),
     ]
     found = [
-        (f"{np.count_nonzero(at)} groups, such as {shown(fit.groups[at.argmax()])}, {fault}", kind)
-        for at, fault, kind in faults
-        if at.any()
+        (
+            f"{np.count_nonzero(bad)} groups, such as {shown(fit.groups[bad.argmax()])}, {fault}",
+            kind,
+        )
+        for bad, fault, kind in faults
+        if bad.any()
     ]
     if found:
         checks.warn(
@@ -155,7 +169,7 @@ def _batches(sizes_before: Array, size: float) -> list[slice]:
     return [slice(a, b) for a, b in pairwise(cuts)]
 
 
-def _polish_rows(source: Any, codes: Array, settings: _Settings) -> dict[str, Any]:
+def _polish_rows(source: DenseSource, codes: Array, settings: _Settings) -> _Parts:
     """Groups of levels of the first axis; in a stack, a level is a whole table."""
     n_groups, width = int(codes.max()) + 1, source.shape[-1]
     depth = source.shape[1] if source.ndim == 3 else 1
@@ -171,9 +185,11 @@ def _polish_rows(source: Any, codes: Array, settings: _Settings) -> dict[str, An
         rows = np.arange(own[-1]) if rows is None else rows
         return polish.row_groups(block.reshape(-1, width), rows, own, *options)
 
-    if isinstance(source, DenseSource) and source.direct:
+    if source.direct:
         results = ordered_map(
-            lambda i: one_batch(i, source.values, members[i]), range(len(batches)), settings.workers
+            lambda i: one_batch(i, np.asarray(source.values), members[i]),
+            range(len(batches)),
+            settings.workers,
         )
     else:
         results = source.map_rows(one_batch, members, settings.workers)
@@ -193,14 +209,14 @@ def _polish_rows(source: Any, codes: Array, settings: _Settings) -> dict[str, An
     }
 
 
-def _polish_long(source: CodedSource, settings: _Settings) -> dict[str, Any]:
+def _polish_long(source: CodedSource, settings: _Settings) -> _Parts:
     """Each group gets its own copy of the row and column levels that it uses."""
     n_groups, _, width = source.shape
     checks.require_memory(n_groups * width, "the summaries, groups x columns,", "use fewer columns")
     block = source.block((slice(0, source.size),))
     group = block.codes[0].astype(np.int64)
 
-    def pair_with_group(axis: int) -> Any:
+    def pair_with_group(axis: int) -> Coded:
         return encode(group * source.shape[axis] + block.codes[axis], "axes")
 
     order = (2, 1) if settings.columns_first else (1, 2)

@@ -1,13 +1,12 @@
 """Median polish of one table."""
 
-from typing import Any
-
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.fit import bound_to
 from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers
+from tablekit._core.typing import TableLike
 from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.fit import TableFit
 from tablekit.tables.model import Model
@@ -15,7 +14,7 @@ from tablekit.tables.polish.sweeps import ONE_CALL, require_unit_weights, run
 
 
 def median_polish(
-    table: Any,
+    table: TableLike,
     *,
     first: str = "rows",
     tol: float = 0.01,

@@ -1,7 +1,7 @@
 """The sweeps of a median polish, over dense blocks or long data."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tablekit.tables.terms import Terms
 
 ONE_CALL = 2**16  # cells below which threads cost more than they save
 Totals = tuple[float, int, bool]
+_Medians = tuple[slice, tuple[Array, float, int, bool]]  # some levels, their medians and totals
 
 
 class Polished(NamedTuple):
@@ -37,7 +38,7 @@ def run(
 ) -> Polished:
     effects = [np.empty(n) for n in source.shape]
     order = list(range(source.ndim))[:: -1 if reverse else 1]
-    whole = source.values if source.ndim == 2 and source.direct else None
+    whole = np.asarray(source.values) if source.ndim == 2 and source.direct else None
     if whole is not None and reverse:
         whole = whole.T
     if whole is not None and source.size <= ONE_CALL and not progress:
@@ -73,7 +74,7 @@ def _sample(block: Block) -> Array:
     return polish.sample(values if values.ndim == 2 else values.reshape(1, -1))
 
 
-def _gather(results: Any, effect: Array) -> Totals:
+def _gather(results: Iterable[_Medians], effect: Array) -> Totals:
     deviation, count, infinite = 0.0, 0, False
     for levels, (medians, part_deviation, part_count, part_infinite) in results:
         effect[levels] = medians
@@ -90,7 +91,7 @@ def _dense_sweeps(
     def sweep(axis: int, limit: float) -> Totals:
         offset = outer_sum(effects[:axis] + effects[axis + 1 :])
 
-        def medians(block: DenseBlock) -> Any:
+        def medians(block: DenseBlock) -> _Medians:
             lines = np.moveaxis(block.values, axis, 0).reshape(-1, len(offset))
             return block.place[axis], polish.row_medians(lines, offset, limit)
 
@@ -128,7 +129,7 @@ def _long_sweeps(
     def sweep(axis: int, limit: float) -> Totals:
         values, starts, others = sortings[axis]
 
-        def medians(levels: slice) -> Any:
+        def medians(levels: slice) -> _Medians:
             own = starts[levels.start : levels.stop + 1]
             return levels, polish.level_medians(values, own, others, joined, limit)
 

@@ -1,0 +1,44 @@
+"""Names for what users pass in and get back, and the little that is asked of their arrays."""
+
+from collections.abc import Hashable, Sequence
+from types import EllipsisType
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Unchecked: these come from libraries that may not be installed, and are told apart at run time.
+TableLike: TypeAlias = Any  # lists, an array, a frame, a DataArray, a stored array or a Table
+Column: TypeAlias = Any  # values or labels along one axis, in any library
+PerAxis: TypeAlias = Any  # one value for all axes, a sequence of them, or a dict by name
+Labels: TypeAlias = Any  # an axis's labels once read: a pandas index or a flat array
+Labelled: TypeAlias = Any  # a result in the library that the data came from
+
+Names: TypeAlias = tuple[Hashable, ...]  # of axes; None for one without
+# In quotes, since NumPy loads its random module on first use.
+Seed: TypeAlias = """(
+    int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
+    | None
+)"""
+Array: TypeAlias = NDArray[Any]
+Selection: TypeAlias = slice | EllipsisType | Array | tuple[int | slice | Array, ...]
+
+
+class Sliceable(Protocol):
+    """An array that is read in pieces: NumPy's, Dask's, or one in a file."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]: ...
+
+    def __getitem__(self, index: Selection, /) -> Array: ...
+
+    def __array__(self) -> Array: ...
+
+
+class Writable(Sliceable, Protocol):
+    """An array that takes a result in pieces."""
+
+    def __setitem__(self, index: tuple[slice, ...], values: Array, /) -> None: ...
