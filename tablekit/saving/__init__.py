@@ -1,9 +1,4 @@
-"""Saving fits as ``.npz`` files, without pickle.
-
-The entry ``tablekit`` holds JSON: the format's version and the fit as a tree, whose leaves name the
-other entries. The tree follows the fits' fields, so renaming one needs a new version and a step in
-`load` that upgrades the older ones.
-"""
+"""Saving fits as ``.npz`` files, without pickle. ``docs/format.md`` gives the schema."""
 
 import json
 import os
@@ -12,16 +7,38 @@ import stat
 import uuid
 import zipfile
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
+from tablekit._core.checks import Array
 from tablekit._core.fit import Fit
-from tablekit.saving.tree import Reader, Writer
+from tablekit.models.results.smooth import SmoothFit
+from tablekit.models.results.thin_plate import ThinPlateFit
+from tablekit.saving import document, format1, smooths, tables
+from tablekit.saving.document import Codec, Members
+from tablekit.tables.fit import TableFit
+from tablekit.tables.polish.grouped_fit import GroupedFit
 
-VERSION = 1
+VERSION = 2
+FITS: Mapping[str, Codec[Fit]] = {
+    "table": Codec(TableFit, tables.write_table, tables.read_table),
+    "grouped": Codec(GroupedFit, tables.write_grouped, tables.read_grouped),
+    "smooth": Codec(SmoothFit, smooths.write_smooth, smooths.read_smooth),
+    "thin_plate": Codec(ThinPlateFit, smooths.write_thin_plate, smooths.read_thin_plate),
+}
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
 
 
 def _created_like(path: Path, model: Path) -> BinaryIO:
@@ -41,15 +58,17 @@ def _created_like(path: Path, model: Path) -> BinaryIO:
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    writer, target = Writer(), Path(path).resolve()
-    header = json.dumps({"version": VERSION, "fit": writer.node(fit)}).encode()
+    arrays: dict[str, Array] = {}
+    saved = document.packed(document.write_kind(FITS, fit), "fit", arrays)
+    header = json.dumps({"version": VERSION, "fit": saved}).encode()
+    target = Path(path).resolve()
     # Written beside the target and renamed, so that a failure leaves the old file whole.
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}: the folder {target.parent} does not exist")
     try:
         with _created_like(draft, target) as file:
-            np.savez(file, tablekit=np.frombuffer(header, np.uint8), **writer.arrays)
+            np.savez(file, tablekit=np.frombuffer(header, np.uint8), **arrays)  # type: ignore[arg-type]
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -74,8 +93,14 @@ def load(path: str | os.PathLike[str]) -> Any:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 header = json.loads(arrays["tablekit"].tobytes())
                 if header["version"] <= VERSION:
-                    return Reader(arrays).value(header["fit"])
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+                    opened = format1.upgrade if header["version"] == 1 else document.unpacked
+                    saved = cast(Members, opened(header["fit"], arrays))
+                    return document.read_kind(FITS, saved, "fit")
+        except document.UnknownKind as error:
+            raise ValueError(
+                f"{path} has {error}, which this tablekit does not know; upgrade tablekit"
+            ) from None
+        except _DAMAGE as error:
             raise ValueError(
                 f"{path} is not a whole tablekit fit: "
                 "it is cut short, damaged or another kind of file"

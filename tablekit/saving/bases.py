@@ -1,0 +1,66 @@
+"""The basis of one axis, saved as the choices that define it and compiled again on loading."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypedDict
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit.saving.document import known
+from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, Placement, PSpline, Whittaker
+
+
+class SavedBasis(TypedDict, total=False):
+    kind: str
+    k: int
+    knots: Array
+    period: tuple[float, float]
+    degree: int
+    order: int
+    bounds: tuple[float, float]
+    levels: Array
+    mass: Array
+
+
+def write_basis(basis: Compiled) -> SavedBasis:
+    spec, saved = basis.spec, SavedBasis(kind=_NAMES[type(basis.spec)], k=basis.size)
+    if isinstance(spec, Cubic) and basis.pieces is not None:
+        saved["knots"] = basis.pieces.edges  # a constant's one knot is not in its spec
+    elif isinstance(spec, Cyclic):
+        saved.update({"knots": spec.knots, "period": spec.period})
+    elif isinstance(spec, PSpline):
+        saved.update({"degree": spec.degree, "order": spec.order, "bounds": spec.bounds})
+    elif isinstance(spec, Whittaker):
+        saved["order"] = spec.order
+    if basis.levels is not None:
+        saved["levels"] = basis.levels
+    if basis.integral is not None:
+        saved["mass"] = basis.integral
+    return saved
+
+
+def read_basis(saved: SavedBasis) -> Compiled:
+    spec = known(_SPECS, saved["kind"], "kind of basis")(saved)
+    places = saved.get("levels", saved.get("knots", np.empty(0)))
+    basis = spec._compile(saved["k"], Placement("a saved axis", places, places, "integral"))
+    return replace(basis, integral=saved["mass"]) if "mass" in saved else basis
+
+
+_NAMES = {
+    Cubic: "cubic",
+    Cyclic: "cyclic",
+    PSpline: "p_spline",
+    Whittaker: "whittaker",
+    Factor: "factor",
+}
+_SPECS: dict[str, Callable[[SavedBasis], Basis]] = {
+    "cubic": lambda saved: Cubic(knots=saved["knots"] if saved["k"] > 1 else None),
+    "cyclic": lambda saved: Cyclic(period=saved["period"], knots=saved["knots"]),
+    "p_spline": lambda saved: PSpline(
+        saved["k"], degree=saved["degree"], order=saved["order"], bounds=saved["bounds"]
+    ),
+    "whittaker": lambda saved: Whittaker(saved["order"]),
+    "factor": lambda saved: Factor(),
+}

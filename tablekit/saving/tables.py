@@ -1,0 +1,162 @@
+"""Fits of tables: one decomposition, or a median polish for each group."""
+
+from collections.abc import Sequence
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.labels.axes import Axes
+from tablekit._kernels import polish
+from tablekit.saving.data import SavedAxis, SavedData, read_data, write_axis, write_data
+from tablekit.saving.families import SavedFamily, read_family
+from tablekit.saving.labels import SavedLabel, read_label, write_label
+from tablekit.tables.fit import TableFit
+from tablekit.tables.model import Model
+from tablekit.tables.polish.grouped_fit import GroupedFit
+from tablekit.tables.terms import Terms
+
+
+class SavedEffects(TypedDict):
+    overall: float
+    effects: Sequence[Array | None]
+    factors: NotRequired[Sequence[Array]]
+
+
+class TableStatistics(TypedDict):
+    n_obs: int
+    converged: NotRequired[bool]
+    n_iter: NotRequired[int]
+    n_components: NotRequired[int]
+
+
+class SavedTable(TypedDict):
+    data: SavedData
+    method: str
+    family: SavedFamily
+    additive: SavedEffects
+    d: NotRequired[Array]
+    vectors: NotRequired[Sequence[Array]]
+    main: NotRequired[str]
+    ridge: NotRequired[float]
+    open_cells: NotRequired[SavedEffects | None]
+    open_effects: NotRequired[SavedEffects | None]
+    statistics: TableStatistics
+
+
+class GroupStatistics(TypedDict):
+    n_obs: Array
+    converged: Array
+    n_iter: Array
+    n_components: Array
+
+
+class SavedGrouped(TypedDict):
+    data: SavedData
+    groups: SavedAxis
+    overall: Array
+    row: Array
+    col: Array
+    group_of_row: Array
+    level_of_row: NotRequired[Array | None]
+    value: NotRequired[SavedLabel]
+    statistics: GroupStatistics
+
+
+def _write_effects(terms: Terms) -> SavedEffects:
+    return {"overall": terms.overall, "effects": terms.effects, "factors": terms.factors}
+
+
+def _read_effects(saved: SavedEffects) -> Terms:
+    return Terms(saved["overall"], tuple(saved["effects"]), tuple(saved.get("factors", ())))
+
+
+def write_table(fit: TableFit) -> SavedTable:
+    model = fit._model
+    return {
+        "data": write_data(fit),
+        "method": model.method,
+        "family": {"name": model.family},
+        "additive": _write_effects(model.mains),
+        "d": model.d,
+        "vectors": model.vectors,
+        "main": model.main,
+        "ridge": model.ridge,
+        "open_cells": _write_effects(model.ambiguity) if model.ambiguity else None,
+        "open_effects": _write_effects(model.undetermined) if model.undetermined else None,
+        "statistics": {
+            "n_obs": fit.n_obs,
+            "converged": fit.converged,
+            "n_iter": fit.n_iter,
+            "n_components": fit.n_components,
+        },
+    }
+
+
+def read_table(saved: SavedTable) -> TableFit:
+    cells, effects = saved.get("open_cells"), saved.get("open_effects")
+    model = Model(
+        method=saved["method"],
+        mains=_read_effects(saved["additive"]),
+        d=saved.get("d", np.empty(0)),
+        vectors=tuple(saved.get("vectors", ())),
+        main=saved.get("main", "both"),
+        family=read_family(saved["family"]).name,
+        ridge=saved.get("ridge", 0.0),
+        ambiguity=_read_effects(cells) if cells else None,
+        undetermined=_read_effects(effects) if effects else None,
+    )
+    statistics = saved["statistics"]
+    return TableFit(
+        _model=model,
+        n_obs=statistics["n_obs"],
+        converged=statistics.get("converged", True),
+        n_iter=statistics.get("n_iter", 0),
+        n_components=statistics.get("n_components", 1),
+        **read_data(saved["data"]),
+    )
+
+
+def write_grouped(fit: GroupedFit) -> SavedGrouped:
+    keys = fit._long_keys
+    return {
+        "data": write_data(fit),
+        "groups": write_axis(fit._by_group, 0),
+        "overall": np.asarray(fit.overall),
+        "row": fit._row,
+        "col": fit._col,
+        "group_of_row": fit._group_of_row,
+        "level_of_row": None if keys is None else keys % fit._axes.shape[1],
+        "value": write_label(fit._value),
+        "statistics": {
+            "n_obs": np.asarray(fit.n_obs),
+            "converged": np.asarray(fit.converged),
+            "n_iter": np.asarray(fit.n_iter),
+            "n_components": np.asarray(fit.n_components),
+        },
+    }
+
+
+def read_grouped(saved: SavedGrouped) -> GroupedFit:
+    fields, groups, statistics = read_data(saved["data"]), saved["groups"], saved["statistics"]
+    axes, group, level = fields["_axes"], saved["group_of_row"], saved.get("level_of_row")
+    by_group = Axes(
+        shape=(groups["size"], axes.shape[-1]),
+        labels=(read_label(groups.get("labels")), axes.labels[-1]),
+        names=(read_label(groups.get("name")), axes.names[-1]),
+        library=axes.library,
+    )
+    status = np.where(
+        statistics["converged"], polish.STATUS["converged"], polish.STATUS["unconverged"]
+    )
+    tallies = statistics["n_iter"], statistics["n_obs"], statistics["n_components"]
+    return GroupedFit(
+        _by_group=by_group,
+        _outcomes=np.column_stack([status, saved["overall"], *tallies]),
+        _row=saved["row"],
+        _col=saved["col"],
+        _group_of_row=group,
+        _long_keys=None if level is None else group.astype(np.int64) * axes.shape[1] + level,
+        _value=read_label(saved.get("value")),
+        **fields,
+    )
