@@ -106,3 +106,59 @@ def test_a_data_array_stays_in_its_file(large):
 def test_a_data_array_in_a_file_equals_one_in_memory(large, result):
     data, stored = (one[:600] for one in large)
     assert_allclose(result(stored), result(data), atol=1e-9)
+
+
+@pytest.fixture(params=["h5py", "zarr"])
+def with_attributes(request, tmp_path):
+    def write(values, attributes):
+        if request.param == "zarr":
+            held = zarr.array(values)
+        else:
+            file = pytest.importorskip("h5py").File(tmp_path / "file", "w")
+            request.addfinalizer(file.close)
+            held = file.create_dataset("v", data=values)
+        held.attrs.update(attributes)
+        return held
+
+    return write
+
+
+@pytest.mark.parametrize("name", ["_FillValue", "missing_value"])
+@pytest.mark.parametrize(
+    ("dtype", "cell", "marker", "missing"),
+    [
+        ("u1", 0, np.nan, False),
+        ("u1", 241, -9999, False),
+        ("u1", 241, [-9999, 241], True),
+        ("i2", 0, 0.5, False),
+        ("f4", 0, 1e-60, False),
+        ("f4", 0, 1e60, False),
+        ("f4", -99.9, -99.9, True),
+        ("f8", 0, "NaN", False),
+        ("f8", 0, "none", False),
+        ("i2", -9999, "-9999", True),
+        ("i8", 2**63 - 1, str(2**63 - 1), True),
+        ("i8", 2**63 - 2, str(2**63 - 1), False),
+    ],
+)
+def test_a_marker_matches_only_itself(with_attributes, name, dtype, cell, marker, missing):
+    held = with_attributes(np.array([[cell, 1, 2], [3, 4, 6]], dtype), {name: marker})
+    assert tk.additive(held).n_obs == 6 - missing
+
+
+def test_an_unreadable_marker_is_named(with_attributes):
+    with pytest.raises(ValueError, match="missing_value is '-99 or -88'"):
+        tk.additive(with_attributes(X, {"missing_value": "-99 or -88"}))
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"scale_factor": 0.5}, {"_FillValue": -1}, {"_FillValue": 255}], ids=str
+)
+def test_unsigned_integers_stored_as_signed(with_attributes, more):
+    x = np.array([[255, 1, 200], [3, 128, 6]], "u1")
+    held = with_attributes(x.view("i1"), {"_Unsigned": "true", **more})
+    expected = np.where(
+        (x == 255) & ("_FillValue" in more), np.nan, x * more.get("scale_factor", 1)
+    )
+    fit = tk.additive(held)
+    assert_allclose(fit.fitted() + fit.residuals(), expected)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import math
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 LOADED_AT_ONCE = 2**20  # cells that a pass may hold in memory, however small the table
-_CONVENTIONS = ("_FillValue", "missing_value", "scale_factor", "add_offset")
+_CONVENTIONS = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 
 
 def chunk_shape(array: object) -> tuple[int, ...] | None:
@@ -88,6 +90,7 @@ class Unpacked(_View):
     fills: Array
     scale: float
     offset: float
+    meant: np.dtype[Any]  # netCDF 3 stores unsigned integers as signed ones
     dtype = np.dtype(float)
 
     @property
@@ -97,6 +100,7 @@ class Unpacked(_View):
     def __getitem__(self, index: Selection) -> Array:
         indexer: TableLike = getattr(self.array, "oindex", self.array)
         raw = np.asarray(indexer[index])
+        raw = raw.astype(self.meant, copy=False)
         return np.where(
             np.isin(raw, self.fills), np.nan, raw.astype(float) * self.scale + self.offset
         )
@@ -123,15 +127,52 @@ def decoded(data: TableLike) -> TableLike:
     if not (in_zarr or is_from(data, "h5py", "Dataset")) or data.dtype.kind not in "fiu":
         return data
     found = {name: data.attrs[name] for name in _CONVENTIONS if name in data.attrs}
-    # xarray's conventions: base64 in Zarr's format 3, and the array's own fill value in format 2.
-    if isinstance(fill := found.get("_FillValue"), str) and in_zarr:
-        found["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
-    elif in_zarr and "_ARRAY_DIMENSIONS" in data.attrs and data.fill_value is not None:
+    # xarray's convention in Zarr's format 2 is the array's own fill value.
+    if in_zarr and "_ARRAY_DIMENSIONS" in data.attrs and data.fill_value is not None:
         found.setdefault("_FillValue", data.fill_value)
-    marks = [np.ravel(found.get(name, [])).astype(data.dtype) for name in _CONVENTIONS[:2]]
-    fills = np.concatenate(marks)
+    meant = data.dtype
+    if meant.kind in "iu":
+        flag = "".join(map(str, _items(found.get("_Unsigned", [])))).lower()
+        kind = {"true": "u", "false": "i"}.get(flag, meant.kind)
+        meant = meant if kind == meant.kind else np.dtype(f"{kind}{meant.itemsize}")
+    marks = [_marker(one, name) for name in _CONVENTIONS[:2] for one in _items(found.get(name, []))]
+    # Writers spell a marker in either type: -1 or 255.
+    fills = np.concatenate([_held(marks, data.dtype).astype(meant), _held(marks, meant)])
     scale = np.asarray(found.get("scale_factor", 1.0)).item()
     offset = np.asarray(found.get("add_offset", 0.0)).item()
-    if np.isnan(fills).all() and (scale, offset) == (1, 0):
+    if np.isnan(fills).all() and (scale, offset) == (1, 0) and meant == data.dtype:
         return data
-    return Unpacked(data, fills, scale, offset)
+    return Unpacked(data, fills, scale, offset, meant)
+
+
+def _items(attribute: Any) -> list[Any]:
+    items = np.ravel(attribute).tolist()
+    return [one.decode(errors="replace") if isinstance(one, bytes) else one for one in items]
+
+
+def _marker(value: Any, name: str) -> float:
+    """An attribute as a number; NaN if it is a word such as "none", which no cell can equal."""
+    if not isinstance(value, str):
+        return value if isinstance(value, int | float) else math.nan
+    for read in int, float:  # a float would round the largest integers
+        with suppress(ValueError):
+            return read(value)
+    if re.fullmatch(r"[A-Za-z0-9+/]{11}=", value):  # a double, as xarray writes it in Zarr 3
+        return float(np.frombuffer(base64.b64decode(value), "<f8")[0])
+    if re.search(r"\d", value):
+        raise ValueError(f"the attribute {name} is {value!r}; set it to a number, or delete it")
+    return math.nan
+
+
+def _held(marks: list[float], dtype: np.dtype[Any]) -> Array:
+    """The markers that a type can hold. A cast would turn the others into real values."""
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        return np.array(
+            [int(m) for m in marks if limits.min <= m <= limits.max and m % 1 == 0], dtype
+        )
+    wide = np.array(marks, np.promote_types(dtype, float))
+    with np.errstate(over="ignore", under="ignore"):
+        cast = wide.astype(dtype)
+    # Rounding is allowed, since the cells were rounded alike.
+    return np.asarray(cast[(np.isinf(cast) == np.isinf(wide)) & ((cast == 0) == (wide == 0))])
