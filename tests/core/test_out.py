@@ -184,3 +184,28 @@ def test_points_from_a_file_that_has_been_closed():
         fit.fitted(out=file["free"])
         with refused():
             fit.fitted(out=file["x"])
+
+
+@pytest.mark.parametrize("engine", ["netcdf4", "scipy"])
+def test_a_small_data_array_needs_its_file_no_more(engine):
+    xr.DataArray(X).to_netcdf("t.nc", engine=engine)
+    with xr.open_dataarray("t.nc", engine=engine) as data:
+        fit = tk.additive(data)
+    fit.fitted(out=np.empty(X.shape))
+    xr.DataArray(X).to_netcdf("t.nc", engine=engine)  # refused if the file is held
+    os.remove("t.nc")
+    assert_allclose(fit.fitted(out=np.empty(X.shape)), X - RESIDUALS)
+
+
+def test_a_group_in_a_closed_file():
+    xr.DataArray(X, name="x").to_netcdf("t.nc", group="g/h")
+    with xr.open_dataarray("t.nc", group="g/h") as data:
+        fit = tk.additive(data)
+    with netCDF4.Dataset("t.nc", "r+") as file, refused():
+        fit.fitted(out=file["g/h/x"])
+
+
+def test_anonymous_hdf5_datasets():
+    with pytest.importorskip("h5py").File("t.h5", "w") as file:
+        data, other = (file.create_dataset(None, data=X) for _ in range(2))
+        check(data, data, other)

@@ -80,10 +80,28 @@ def _parts(value: Any) -> list[object]:
     if is_from(value, "distributed", "Future", "Client"):
         return []
     if is_from(value, "xarray.backends", "BackendArray"):
+        if (closed := _in_closed_file(value)) is not None:
+            return closed
         return [value.get_array()] if hasattr(value, "get_array") else _in_scipy_file(value)
     if is_from(value, "h5netcdf", "Variable"):
         return [value._h5ds]
     return gc.get_referents(value)
+
+
+def _in_closed_file(backend: xr.backends.BackendArray) -> list[Address] | None:
+    """Go by name, since xarray would reopen the file and hold it, or fail if it is gone."""
+    store = getattr(backend, "datastore", None)
+    manager: TableLike = getattr(store, "_manager", None)
+    if (
+        not is_from(manager, "xarray.backends", "CachingFileManager")
+        or manager._key in manager._cache
+    ):
+        return None
+    path = manager._args[0] if manager._args else None
+    if not isinstance(path, str | os.PathLike) or not hasattr(backend, "variable_name"):
+        return None
+    group = (getattr(store, "_group", None) or "").strip("/")
+    return [Address(_identity(path), "/" + f"{group}/{backend.variable_name}".lstrip("/"))]
 
 
 def _in_scipy_file(backend: xr.backends.BackendArray) -> list[object]:
@@ -110,8 +128,8 @@ def _addresses(array: TableLike) -> list[Address]:
     if not is_from(array, "h5py", "Dataset"):
         return []
     path = array.file.filename
-    # HDF5's identifiers see through links; the name is what netCDF knows a dataset by.
-    found = [Address(array.id), Address(_identity(path), array.name)]
+    # HDF5's identifiers see through links; the name is what netCDF knows a dataset by, if any.
+    found = [Address(array.id), Address(_identity(path), array.name or array.id)]
     for part in array.virtual_sources() if array.is_virtual else ():
         file = os.path.join(os.path.dirname(path), part.file_name)
         name = f"/{part.dset_name.lstrip('/')}"

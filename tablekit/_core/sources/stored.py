@@ -90,7 +90,7 @@ class Unpacked(_View):
     fills: Array
     scale: float
     offset: float
-    meant: np.dtype[Any]  # netCDF 3 stores unsigned integers as signed ones
+    meant: np.dtype[np.generic]  # netCDF 3 stores unsigned integers as signed ones
     dtype = np.dtype(float)
 
     @property
@@ -145,12 +145,12 @@ def decoded(data: TableLike) -> TableLike:
     return Unpacked(data, fills, scale, offset, meant)
 
 
-def _items(attribute: Any) -> list[Any]:
+def _items(attribute: TableLike) -> list[TableLike]:
     items = np.ravel(attribute).tolist()
     return [one.decode(errors="replace") if isinstance(one, bytes) else one for one in items]
 
 
-def _marker(value: Any, name: str) -> float:
+def _marker(value: TableLike, name: str) -> float:
     """An attribute as a number; NaN if it is a word such as "none", which no cell can equal."""
     if not isinstance(value, str):
         return value if isinstance(value, int | float) else math.nan
@@ -164,7 +164,7 @@ def _marker(value: Any, name: str) -> float:
     return math.nan
 
 
-def _held(marks: list[float], dtype: np.dtype[Any]) -> Array:
+def _held(marks: list[float], dtype: np.dtype[np.generic]) -> Array:
     """The markers that a type can hold. A cast would turn the others into real values."""
     if dtype.kind != "f":
         limits = np.iinfo(dtype)
