@@ -117,3 +117,41 @@ def test_a_first_column_of_labels(rng, name, column, noticed):
     frame.insert(0, name, column)
     for one in frame, frame.iloc[[3, 0, 4, 1, 2]], pl.DataFrame(frame.to_dict("list")):
         assert ["like row labels" in text for text in messages(tk.Table, one)] == [True] * noticed
+
+
+GRADES = ["Bad", "Poor", "Average", "Good", "Excellent"]
+
+
+def scale(rng):
+    values = rng.normal(np.outer(range(1, 6), rng.uniform(1, 9, 8)), 0.01)
+    return pd.DataFrame(values, GRADES, list("stuvwxyz"))
+
+
+@every_form
+def test_the_middle_of_an_even_scale_is_data(rng, read):
+    assert not messages(read, scale(rng))
+
+
+def test_categories_give_the_order(rng):
+    data = long(scale(rng)).sort_values("r")
+    for frame in (
+        data.astype({"r": pd.CategoricalDtype(GRADES)}),
+        data.astype({"r": pd.CategoricalDtype(GRADES, ordered=True)}),
+        pl.DataFrame(data.to_dict("list")).cast({"r": pl.Enum(GRADES)}),
+    ):
+        assert not messages(lambda x: tk.Table.from_long(x, axes=["r", "c"], value="v"), frame)
+
+
+@every_form
+def test_a_mean_beside_other_summaries(rng, read):
+    frame = table(rng)
+    frame.loc["Mean"], frame.loc["Total"] = frame.mean(), frame.sum()
+    frame.loc["SD"] = frame[:5].mean()
+    for one in frame, frame[::-1]:
+        assert any("an average" in text for text in messages(read, one))
+
+
+def test_a_mean_in_shuffled_rows(rng):
+    frame = table(rng, 30)
+    frame.loc["Mean"] = frame.mean()
+    assert len(messages(tk.Table, frame.stack().sample(frac=1, random_state=0))) == 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.labels.axes import Axes, shown
+from tablekit._core.labels.axes import Axes, OrderedLabels, shown
 from tablekit._core.sources.blocks import as_floats
 from tablekit._core.sources.source import CodedSource
 
@@ -24,6 +24,9 @@ _SUMMARIES = {
     for word in words.split()
     for prefix in ("", "grand ", "row ", "column ", "overall ")
 }
+_STATISTICS = re.compile(
+    r"(?i)n|count|median|min(imum)?|max(imum)?|s\.?[de]\.?|sem|std?\.? ?(dev)?"
+)
 _FEW = 64  # levels, among which a Total is no chance word; and cells that show what a level is
 _MANY = 10_000  # labels that are read in about a millisecond
 
@@ -49,6 +52,9 @@ def warn_of_wide(values: Array, axes: Axes, argument: str) -> None:
         found = _summary_words(edges)
         for i, kind in found.items():
             if kind == "mean":
+                order = np.array(places) % len(labels)
+                if not _at_an_end(order[i], order[_margins(edges)], len(labels)):
+                    continue
                 part = lines[:, :_FEW].astype(float)
                 if not _summarises(part[places[i]], np.delete(part, [places[j] for j in found], 0)):
                     continue
@@ -64,6 +70,34 @@ def _summary_words(labels: list[Hashable]) -> dict[int, str]:
         for i, label in enumerate(labels)
         if isinstance(label, str) and (kind := _SUMMARIES.get(label.strip().lower()))
     }
+
+
+def _margins(labels: list[Hashable]) -> list[int]:
+    """The positions of summaries, and of the statistics that are printed beside a mean."""
+    others = (i for i, label in enumerate(labels) if _STATISTICS.fullmatch(str(label).strip()))
+    return [*_summary_words(labels), *others]
+
+
+def _at_an_end(place: int, margins: Array, n: int) -> bool:
+    """Amid the data, "Average" is a grade, and on an even scale it equals the mean as well."""
+    return bool((margins < place).sum() == place or (margins > place).sum() == n - 1 - place)
+
+
+def _ranks(source: CodedSource, axis: int, labels: Array, level: int) -> Array | None:
+    """The levels' places in categorical order or that of appearance; None if rows are shuffled."""
+    n = len(labels)
+    # Unordered categories that are merely sorted say nothing.
+    if isinstance(labels, OrderedLabels) or getattr(labels, "ordered", False):
+        return np.arange(n)
+    if hasattr(labels, "categories") and (names := list(map(str, labels))) != sorted(names):
+        return np.arange(n)
+    codes = source.codes[axis] if source.unplaced is None else source.codes[axis][~source.unplaced]
+    first, last, rows = np.full(n, len(codes)), np.full(n, len(codes)), np.arange(len(codes))
+    last[codes] = 0
+    np.minimum.at(first, codes, rows)
+    np.maximum.at(last, codes, rows)
+    steady = np.array_equal(first < first[level], last < last[level])
+    return np.argsort(np.argsort(first)) if steady else None
 
 
 def _holds_labels(first: Array, axes: Axes) -> bool:
@@ -92,6 +126,11 @@ def warn_of_long(source: CodedSource, axes: Axes, argument: str) -> None:
             items = labels[levels].tolist()
         found = _summary_words(items)
         for i, kind in found.items():
+            ranks = _ranks(source, axis, labels, levels[i]) if kind == "mean" else None
+            if ranks is not None and not _at_an_end(
+                ranks[levels[i]], ranks[levels[_margins(items)]], len(labels)
+            ):
+                continue
             # "All" and "Average" are also doses, diagnoses and grades, so the values must agree.
             named = kind == "total" and len(labels) <= _FEW
             if named or _summarises(*_beside(source, axis, levels[i], levels[list(found)])):
