@@ -148,6 +148,11 @@ def read(text, **options):
         (read(CSV.replace("5,4", "-,4"), index_col=0), "'-' in column '1956'.*na_values"),
         (read("a;b\n1,5;2\n3,1;4\n", sep=";"), "'1,5' in column 'a'.*decimal=','"),
         (read("a;b\n1;2\n3;4\n"), "sep=';'"),
+        (read("Title,,\nsite,E01,E02\na,1,2\nb,3,5\n", index_col=0), "'E01'.*skiprows"),
+        (read("Title,,\nsite,5mg,9mg\na,1,2\nb,3,5\n", index_col=0), "'5mg'.*skiprows"),
+        (read(CSV.replace("5,4", "2.77*,4"), index_col=0), r"'2.77\*'.*strip the mark '\*'"),
+        (read(CSV.replace("3,9", "3 [1],9"), index_col=0), r"strip the mark '\[1\]'"),
+        (read("site,x\n1a,1\n1b,2\n"), "'1a'.*index_col"),
     ],
 )
 def test_text_columns_name_their_cure(frame, message):

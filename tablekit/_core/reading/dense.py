@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PLAIN = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_MARKED = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\s*([^\d\s.,+-].*?)\s*")
 
 
 def read_dense(data: TableLike, argument: str, *, hints: bool = True) -> tuple[Sliceable, Axes]:
@@ -131,6 +132,10 @@ def column_numbers(column: Column, argument: str) -> Array:
         if all(map(_is_number, present)):
             return column.to_numpy(float, na_value=np.nan)
     value, cure = _diagnose_text([value for value in present if not _is_number(value)])
+    # Under a title, the real header is read as the first value of a nameless column.
+    nameless = re.fullmatch(r"Unnamed: [1-9]\d*|_duplicated_\d+|", str(column.name))
+    if nameless and [i for i, one in enumerate(present) if not _PLAIN.fullmatch(str(one))] == [0]:
+        cure = "if it is the header, under a title, use read_csv(skiprows=...) or header="
     where = "" if column.name is None else f" in column {shown(column.name)}"
     raise TypeError(f"{argument} has {shown(value)}{where}, where numbers are needed; {cure}")
 
@@ -148,7 +153,11 @@ def _diagnose_text(values: list[object]) -> tuple[object, str]:
         return text, f"use read_csv(thousands={marks[0]!r})"
     if ";" in text or "\t" in text:
         return text, f"use read_csv(sep={';' if ';' in text else chr(9)!r})"
-    if len(odd) < len(values) or len(set(map(str, odd))) == 1 < len(odd):
+    among_numbers = len(odd) < len(values)
+    # Without plain numbers beside it, "1a" is more likely a label.
+    if (marked := _MARKED.fullmatch(text)) and (among_numbers or marked[1][0] in "*†‡"):
+        return text, f"strip the mark {marked[1]!r}, and convert the column with astype(float)"
+    if among_numbers or len(set(map(str, odd))) == 1 < len(odd):
         return text, f"if it marks a missing cell, use read_csv(na_values=[{text!r}])"
     cure = "if the column holds labels, use read_csv(index_col=...) or set_index, or drop it"
     return odd[0], cure
