@@ -17,5 +17,5 @@ if LEVEL not in levels():
     raise ImportError(f"TABLEKIT_CPU={LEVEL} cannot run here; unset it or choose from {levels()}")
 
 if not TYPE_CHECKING:
-    for _name in ("polish", "dense", "splines", "rotations", "stencil", "radial"):
+    for _name in ("polish", "dense", "splines", "rotations", "stencil", "radial", "strips"):
         globals()[_name] = import_module(f"{__name__}.{LEVEL}.{_name}")

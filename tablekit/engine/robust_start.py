@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -10,34 +9,37 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.robust import pulled_in, robust_sigma, sampled
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
-from tablekit.terms.tensor_basis import Space
+from tablekit.engine.least_squares import LeastSquares
+from tablekit.engine.model import Writer
+from tablekit.engine.solvers.protocol import Solution
 
 _FILL = 1e12  # files mark missing cells with values beyond this
 _ROUNDS = 60
 
 
-def resistant_start(
-    source: Source, space: Space, fit: Callable[[Source], Any], workers: int
-) -> None:
-    """Call `fit` on data that are pulled in to its last solution, until that settles.
+def resistant_start(source: Source, fitter: LeastSquares) -> Solution:
+    """Fit data that are pulled in to the last fit, until that settles.
 
     A feature that several points share stays in such data, while a lone value is worn away.
     """
+    workers = fitter.workers
     values = sampled(source, None, workers)[0]
     values = values if len(values) else np.zeros(1)
     centre = float(np.median(values))
     most, nearly_all = np.quantile(np.abs(values - centre), [0.75, 0.98], method="lower")
     # A first fit would bend to reach a few such values, or lose all its digits to many.
     absurd = min(1e3 * nearly_all or np.inf, max(_FILL, 1e6 * most))
-    at = fit(source.through(partial(_without_absurd_values, absurd, centre)))
+    solution = fitter.rough_fit(source.through(partial(_without_absurd_values, absurd, centre)))
     sigma = edf = np.inf
     for _ in range(_ROUNDS):
-        values_of = partial(space.values, at.equations.origin + at.step)
-        before, sigma = sigma, robust_sigma(source, values_of, at.edf, workers)
-        if sigma > 0.97 * before and at.edf > 0.97 * edf:
-            return
-        covariance, edf = at.covariance() if at.exact else None, at.edf
-        at = fit(source.through(partial(_judged_by_others, space, values_of, covariance, sigma)))
+        fit = fitter.model.predictor(solution.coef)
+        before, sigma = sigma, robust_sigma(source, fit, solution.edf, workers)
+        if sigma > 0.97 * before and solution.edf > 0.97 * edf:
+            break
+        variances, edf = fitter.model.variances(solution) if solution.exact else None, solution.edf
+        judged = source.through(partial(_judged_by_others, fit, variances, sigma))
+        solution = fitter.rough_fit(judged, solution)
+    return solution
 
 
 def _without_absurd_values(absurd: float, centre: float, block: Block) -> Block:
@@ -47,17 +49,16 @@ def _without_absurd_values(absurd: float, centre: float, block: Block) -> Block:
 
 
 def _judged_by_others(
-    space: Space,
     fit: Callable[[Block], Array],
-    covariance: Array | None,
+    variances: Writer | None,
     sigma: float,
     block: Block,
 ) -> Block:
     """Pull each value in to the fit as it would be without that value, if it has much leverage."""
     tamed = pulled_in(fit, 1.5 * sigma, block)
-    if covariance is None:
+    if variances is None:
         return tamed
-    leverage = Source.piece(partial(space.write, covariance, squared=True), block)
+    leverage = Source.piece(variances, block)
     weights = 1.0 if block.weights is None else block.weights.clip(1e-300)
     free = (1 - leverage * weights).clip(1e-6, 1)
     surprise = (tamed.values - fit(block)) / free

@@ -1,16 +1,17 @@
-"""Choosing lam. This knows a solver only as a function from lam to a `Factored`."""
+"""Choosing lam. This knows nothing of what a solver's terms mean."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import ordered_map
-from tablekit.engine.solvers.protocol import Factored
-from tablekit.engine.tensor_equations import Undetermined
+from tablekit.engine.equations import Undetermined
+from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
 
 _SCAN_STEP = 2.5  # in log lam; valleys are wider than this
 _LONGEST_STEP = 4.0
@@ -28,33 +29,36 @@ class Criterion:
     rounding: float
     known_scale: bool = False
 
-    def deviance(self, at: Factored) -> float:
+    def deviance(self, at: Evidence) -> float:
         """The penalised sum of squares, kept above the noise of its own subtraction."""
         return max(self.squares - at.explained, 0.0) + 1e-13 * self.squares + self.rounding + 1e-300
 
-    def noise(self, at: Factored) -> float:
+    def noise(self, at: Solution) -> float:
         """How much of the value may be rounding."""
         return 1e-3 + 1e-14 * self.squares / self.scale(at) + 20 * at.noise
 
-    def scale(self, at: Factored) -> float:
+    def scale(self, at: Evidence) -> float:
         return 1.0 if self.known_scale else self.deviance(at) / max(self.n_obs - self.nullity, 1)
 
-    def misfit(self, at: Factored) -> float:
+    def misfit(self, at: Evidence) -> float:
         if self.known_scale:
             return self.deviance(at)
         return (self.n_obs - self.nullity) * math.log(self.deviance(at))
 
-    def value(self, at: Factored) -> float:
+    def restricted(self, at: Evidence) -> float:
+        return self.misfit(at) + at.complexity
+
+    def value(self, at: Solution) -> float:
         if self.method == "reml":
-            return self.misfit(at) + at.complexity
+            return self.restricted(at)
         score = self.prediction_error(at)
         return self.n_obs * (score if self.known_scale else math.log(score))
 
-    def score(self, at: Factored) -> float:
+    def score(self, at: Solution) -> float:
         """The value as it is reported."""
         return float(self.value(at) / 2) if self.method == "reml" else self.prediction_error(at)
 
-    def prediction_error(self, at: Factored) -> float:
+    def prediction_error(self, at: Solution) -> float:
         """GCV or, when the scale is known, its counterpart UBRE."""
         deviance, edf = self.deviance(at), self.nullity + at.traces.sum()
         squares = max(deviance - at.roughness.sum(), 1e-6 * deviance)
@@ -62,10 +66,10 @@ class Criterion:
             return float((squares + 2 * edf) / self.n_obs - 1)
         return float(self.n_obs * squares / max(self.n_obs - edf, 1e-3) ** 2)
 
-    def gradient(self, at: Factored) -> Array:
+    def gradient(self, at: Solution) -> Array:
         return at.roughness / self.scale(at) - at.traces
 
-    def hessian(self, at: Factored) -> Array:
+    def hessian(self, at: Solution) -> Array:
         """The average of the observed and the expected information."""
         information = at.information
         if not self.known_scale:
@@ -74,7 +78,7 @@ class Criterion:
 
 
 class Selected(NamedTuple):
-    at: Any
+    solution: Solution
     converged: bool
     n_iter: int
 
@@ -84,89 +88,129 @@ class Search:
 
     def __init__(
         self,
-        factor: Callable[[Array], Any],
+        solver: Solver,
         criterion: Criterion,
         lam: Array,
         log_range: tuple[Array, Array],
         tol: float,
         tick: Callable[[], None],
-        exact: bool = True,
-        workers: int = 1,
     ) -> None:
-        self.factor, self.criterion, self.lam, self.tol = factor, criterion, lam, tol
-        self.tick, self.exact, self.workers = tick, exact, workers
+        self.solver, self.criterion, self.lam = solver, criterion, lam
+        self.tol, self.tick = tol, tick
         self.free = np.flatnonzero(np.isnan(lam))
         self.light, self.heavy = (end[self.free] for end in log_range)
         self.low, self.high = self.light - _BELOW, self.heavy + _ABOVE
 
-    def at(self, rho: Array) -> Any:
+    def _lam_at(self, rho: Array) -> Array:
         lam = self.lam.copy()
         lam[self.free] = np.exp(rho)
-        return self.factor(lam)
+        return lam
 
-    def attempt(self, rho: Array) -> Any:
+    def at(self, rho: Array) -> Solution:
+        return self.solver.factor(self._lam_at(rho))
+
+    def attempt(self, rho: Array) -> Solution | None:
         """As `at`, or None where lam is too small to hold what the data leave open."""
         try:
             return self.at(rho)
         except Undetermined:
             return None
 
-    def run(self, max_iter: int, start: Array | None = None, thorough: bool = True) -> Selected:
-        """From the valleys of a coarse scan or from `start`; if `thorough`, look for rivals."""
+    def _settled(self) -> Selected | None:
+        """The answer, if there is nothing to choose."""
         criterion = self.criterion
         if not len(self.free):
-            return Selected(self.factor(self.lam), True, 0)
+            return Selected(self.solver.factor(self.lam), True, 0)
         if criterion.squares <= 4 * criterion.rounding or criterion.n_obs <= criterion.nullity:
             return Selected(self.at(self.high), True, 0)  # the unpenalised part is all there is
-        if start is None:
-            count = 1 + math.ceil((self.heavy - self.light).max() / _SCAN_STEP)
-            starts = self._valleys(np.linspace(self.light, self.heavy, max(count, 3))) or [
-                (self.heavy, 0.0)
-            ]
-        else:
-            starts = [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
-        best = self._best_of(starts, None, max_iter)
+        return None
+
+    def _starts(self, start: Array | None) -> list[tuple[Array, float]]:
+        if start is not None:
+            return [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
+        count = 1 + math.ceil((self.heavy - self.light).max() / _SCAN_STEP)
+        line = np.linspace(self.light, self.heavy, max(count, 3))
+        return self._valleys(line, self._in_full) or [(self.heavy, 0.0)]
+
+    def step(self, start: Array | None = None) -> Selected:
+        """One step, for a caller that will come back with new weights."""
+        return self._settled() or self._best_of(self._starts(start), None, 1, check=False)
+
+    def run(self, max_iter: int, start: Array | None = None, thorough: bool = True) -> Selected:
+        """From the valleys of a coarse scan or from `start`; if `thorough`, look for rivals."""
+        if settled := self._settled():
+            return settled
+        best = self._best_of(self._starts(start), None, max_iter)
         if thorough and (len(self.free) > 1 or start is not None):
             # A fine wave along one axis shows only once the others are smoothed well.
-            lines = ordered_map(
-                lambda i: self._rivals(best.at, i), range(len(self.free)), self.workers
-            )
-            best = self._best_of(
-                sorted((s for line in lines for s in line), key=lambda s: s[1]), best, max_iter
-            )
+            rivals = partial(self._rivals, best.solution)
+            lines = ordered_map(rivals, range(len(self.free)), self.solver.scan_workers)
+            starts = sorted((start for line in lines for start in line), key=lambda start: start[1])
+            best = self._best_of(starts, best, max_iter)
         return best
 
-    def _best_of(self, starts: Sequence[tuple[Array, float]], best: Any, max_iter: int) -> Any:
+    def _best_of(
+        self,
+        starts: Sequence[tuple[Array, float]],
+        best: Selected | None,
+        max_iter: int,
+        check: bool = True,
+    ) -> Selected:
+        """Without `check`, Newton's last step is not followed by a gradient."""
         value = self.criterion.value
-        for rho, hope in starts[:3]:
-            if best is None or hope < value(best.at):
-                descend = self._newton if self.criterion.method == "reml" else self._simplex
-                found = descend(rho, max_iter)
-                best = found if best is None or value(found.at) < value(best.at) - 0.01 else best
+        for rho, lower_bound in starts[:3]:
+            if best is None or lower_bound < value(best.solution):
+                reml = self.criterion.method == "reml"
+                found = self._newton(rho, max_iter, check) if reml else self._simplex(rho, max_iter)
+                if best is None or value(found.solution) < value(best.solution) - 0.01:
+                    best = found
+        assert best is not None
         return best
 
-    def _rivals(self, found: Any, axis: int) -> list[tuple[Array, float]]:
+    def _in_full(self, lam: Array) -> tuple[float, float]:
+        return self._height(self.solver.factor(lam))
+
+    def _height(self, at: Solution) -> tuple[float, float]:
+        """The criterion, and the part of it that is complexity."""
+        return self.criterion.value(
+            at
+        ), at.complexity if self.criterion.method == "reml" else np.nan
+
+    def _rivals(self, found: Solution, axis: int) -> list[tuple[Array, float]]:
         rho = np.log(found.lam[self.free])
         below = max(0, math.floor((rho[axis] - self.light[axis]) / _SCAN_STEP + 0.5))
         above = max(0, math.floor((self.heavy[axis] - rho[axis]) / _SCAN_STEP + 0.5))
         line = rho[None].repeat(below + above + 1, axis=0)
         line[:, axis] += _SCAN_STEP * np.arange(-below, above + 1)
-        return self._valleys(line, {below: found})
+        along = found.along(self.free[axis]) if self.criterion.method == "reml" else None
+
+        def height(lam: Array) -> tuple[float, float]:
+            if along is None:
+                return self._in_full(lam)
+            return self.criterion.restricted(at := along(lam)), at.complexity
+
+        return self._valleys(line, height, {below: self._height(found)})
 
     def _valleys(
-        self, line: Array, known: dict[int, Any] | None = None
+        self,
+        line: Array,
+        height: Callable[[Array], tuple[float, float]],
+        known: dict[int, tuple[float, float]] | None = None,
     ) -> list[tuple[Array, float]]:
         """The local minima along evenly spaced points, each with the least it may reach."""
-        known, values, complexity = known or {}, [], np.inf
+        known, values, last = known or {}, [], np.inf
         for i, rho in enumerate(line):
-            at = known[i] if i in known else self.attempt(rho)
-            values.append(self.criterion.value(at) if at else np.inf)
             self.tick()
-            if at and self.criterion.method == "reml":
-                # Misfit only rises from here, and complexity falls by less and less.
-                relief, complexity = complexity - at.complexity, at.complexity
-                if values[-1] - min(values) > 3 * relief + 2 and i >= max(known, default=0):
-                    break
+            try:
+                value, complexity = known[i] if i in known else height(self._lam_at(rho))
+            except Undetermined:
+                values.append(np.inf)
+                continue
+            values.append(value)
+            # Misfit only rises from here, and complexity falls by less and less.
+            fall, last = last - complexity, complexity
+            if value - min(values) > 3 * fall + 2 and i >= max(known, default=0):
+                break
         padded, valleys = [np.inf, *values, np.inf], []
         for i, (before, value, after) in enumerate(zip(padded, values, padded[2:])):
             if value < before and value <= after and i not in known:
@@ -180,7 +224,7 @@ class Search:
                 valleys.append((rho, value - depth - 1, value))
         return [valley[:2] for valley in sorted(valleys, key=lambda valley: valley[2])]
 
-    def _newton(self, rho: Array, max_iter: int) -> Selected:
+    def _newton(self, rho: Array, max_iter: int, check: bool) -> Selected:
         criterion, free, at = self.criterion, self.free, self.at(rho)
         last, values = None, []
         for n_iter in range(max_iter + 1):
@@ -194,22 +238,22 @@ class Search:
                 return Selected(at, worst <= 1, n_iter)
             values.append(criterion.value(at))
             # Eight steps that gain nothing show a minimum whose gradient is lost in rounding.
-            if self.exact and n_iter >= 8 and values[-9] - values[-1] < 1e-4:
+            if self.solver.exact and n_iter >= 8 and values[-9] - values[-1] < 1e-4:
                 return Selected(at, True, n_iter)
             step = _step(criterion.hessian(at)[free[:, None], free], gradient, excess, last)
             allowed = values[-1] + criterion.noise(at)
             for _ in range(6):
                 moved = np.minimum(np.maximum(rho + step, self.low), self.high)
                 trial = self.attempt(moved)
-                if trial and (not self.exact or criterion.value(trial) <= allowed):
+                if trial and (not self.solver.exact or criterion.value(trial) <= allowed):
                     break
                 step /= 3
             else:
                 # Where no step shows a gain, the gradient is what remains of rounding.
                 return Selected(at, worst <= 100, n_iter)
             last, rho, at = (moved - rho, gradient), moved, trial
-            if max_iter == 1:
-                break  # the caller will come back with new weights, and take the gradient then
+            if n_iter + 1 == max_iter and not check:
+                break
         return Selected(at, False, max_iter)
 
     def _simplex(self, rho: Array, max_iter: int) -> Selected:

@@ -1,78 +1,40 @@
 """The normal equations of a smooth, summed over blocks in one pass."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.checks import EPS, Array
-from tablekit._core.losses.families import Gaussian
+from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import kronecker, splines
+from tablekit.engine.equations import Equations, Undetermined, rounding_of
 from tablekit.terms.axis_basis import Compiled
 from tablekit.terms.rows import contract
 from tablekit.terms.tensor_basis import Space
 from tablekit.terms.tensor_penalty import Penalty
 
-
-class Undetermined(ValueError):
-    """The data do not determine the part of the smooth that no penalty holds."""
-
-    @classmethod
-    def at(cls, lam: Array, size: int) -> "Undetermined":
-        return cls(
-            f"the data do not determine {size:,} coefficients at lam={lam.tolist()}; "
-            "raise lam, leave it to be chosen, or lower k"
-        )
+TensorGram = Array | float  # a tensor band, or that multiple of the product of the masses
 
 
 class UndeterminedLevel(Undetermined):
-    """The same, within one level; the second argument has its coordinate on each such axis."""
+    """Within one level of a Factor; the second argument has its coordinate on each such axis."""
 
 
-@dataclass(frozen=True, eq=False)
-class Equations:
-    """B'WB, B'Wr and r'Wr, where r is the data less the smooth with coefficients `origin`."""
+def band_of(penalty: Penalty, gram: TensorGram) -> Array:
+    return penalty.mass_tensor(gram) if isinstance(gram, float) else gram
 
-    gram: Any  # a tensor band or, as a number, that multiple of the product of the masses
-    rhs: Array
-    squares: float
-    origin: Array
-    n_obs: float
-    weight: float
-    rounding: float = 0.0  # squares no larger than this are noise
 
-    @property
-    def separable(self) -> bool:
-        return isinstance(self.gram, float)
-
-    def tensor(self, penalty: Penalty) -> Array:
-        return penalty.mass_tensor(self.gram) if self.separable else self.gram
-
-    def times(self, penalty: Penalty, coef: Array) -> Array:
-        if self.separable:
-            return self.gram * kronecker.apply([basis.dense_mass for basis in penalty.bases], coef)
-        return penalty.layout.times(self.gram, coef)
-
-    def about(self, penalty: Penalty, origin: Array) -> "Equations":
-        """The same equations about another origin."""
-        move = origin - self.origin
-        pushed = self.times(penalty, move)
-        squares = self.squares - 2 * np.vdot(move, self.rhs) + np.vdot(move, pushed)
-        rounding = max(self.rounding, (8 * EPS * np.abs(origin).max()) ** 2 * self.weight)
-        return replace(
-            self, rhs=self.rhs - pushed, squares=max(squares, 0.0), origin=origin, rounding=rounding
-        )
-
-    def detrended(self, penalty: Penalty) -> "Equations":
-        """About the best unpenalised fit, so that an offset or a steep trend costs no digits."""
-        return self.about(penalty, self.origin + _null_fit(self, penalty))
+def times(penalty: Penalty, gram: TensorGram, coef: Array) -> Array:
+    if isinstance(gram, float):
+        return gram * kronecker.apply([basis.dense_mass for basis in penalty.bases], coef)
+    return penalty.layout.times(gram, coef)
 
 
 def _null_products(basis: Compiled) -> Array:
@@ -85,29 +47,32 @@ def _null_products(basis: Compiled) -> Array:
     return products.reshape(null.shape[1] ** 2, -1)
 
 
-def _null_fit(equations: Equations, penalty: Penalty) -> Array:
+def null_solver(penalty: Penalty, whole: TensorGram) -> Callable[[Array], Array]:
+    """A function from X'Wr to the best fit among the directions that are not penalised."""
     # A small axis that is not penalised at all is its own null space.
     bases = [
         replace(b, null=np.eye(b.size)) if b.null is None and b.pieces else b for b in penalty.bases
     ]
     nulls = [b.null if b.null is None else np.ascontiguousarray(b.null) for b in bases]
-    rhs = kronecker.apply(nulls, equations.rhs, True)
-    if equations.separable:
+    shape = [b.size if null is None else null.shape[1] for b, null in zip(bases, nulls)]
+    if isinstance(whole, float):
         inverses = [
             n
             if n is None
             else np.linalg.inv(n.T @ (n if b.dense_mass is None else b.dense_mass @ n))
             for n, b in zip(nulls, bases)
         ]
-        return kronecker.apply(nulls, kronecker.apply(inverses, rhs) / equations.gram)
+        return lambda rhs: kronecker.apply(
+            nulls, kronecker.apply(inverses, kronecker.apply(nulls, rhs, True)) / whole
+        )
     # Each level of a Factor has a small system of its own.
-    used = equations.gram[tuple(slice(None, None, 1 if b.pieces else b.band) for b in bases)]
+    used = whole[tuple(slice(None, None, 1 if b.pieces else b.band) for b in bases)]
     gram = kronecker.apply(
         [b.null if b.null is None else _null_products(b) for b in bases], np.ascontiguousarray(used)
     )
     apart = [axis for axis, null in enumerate(nulls) if null is None]
     joint = [axis for axis, null in enumerate(nulls) if null is not None]
-    sizes = [rhs.shape[axis] for axis in joint]
+    sizes = [shape[axis] for axis in joint]
     count = math.prod(sizes)
     gram = gram.transpose(apart + joint).reshape(-1, *(n for n in sizes for _ in "ab"))
     gram = gram.transpose(0, *range(1, gram.ndim, 2), *range(2, gram.ndim, 2)).reshape(
@@ -121,14 +86,20 @@ def _null_fit(equations: Equations, penalty: Penalty) -> Array:
             "more points that are spread over every axis, not along one line or edge"
         )
         if apart:
-            level = np.unravel_index(values[:, 0].argmin(), [rhs.shape[axis] for axis in apart])
+            level = np.unravel_index(values[:, 0].argmin(), [shape[axis] for axis in apart])
             places = {a: bases[a].levels[i] for a, i in zip(apart, level)}  # type: ignore[index]
             raise UndeterminedLevel(message, places)
         raise Undetermined(message)
-    moved = rhs.transpose(apart + joint)
-    along = (moved.reshape(-1, 1, count) * scale[:, None]) @ vectors / values[:, None]
-    fit = (along @ vectors.swapaxes(1, 2) * scale[:, None]).reshape(moved.shape)
-    return kronecker.apply(nulls, np.ascontiguousarray(fit.transpose(np.argsort(apart + joint))))
+
+    def solve(rhs: Array) -> Array:
+        moved = kronecker.apply(nulls, rhs, True).transpose(apart + joint)
+        along = (moved.reshape(-1, 1, count) * scale[:, None]) @ vectors / values[:, None]
+        fit = (along @ vectors.swapaxes(1, 2) * scale[:, None]).reshape(moved.shape)
+        return kronecker.apply(
+            nulls, np.ascontiguousarray(fit.transpose(np.argsort(apart + joint)))
+        )
+
+    return solve
 
 
 class _Part(NamedTuple):
@@ -140,7 +111,7 @@ class _Part(NamedTuple):
     deviance: float
 
 
-def _weighed(values: Array, weights: Array | None, both: bool) -> tuple[Any, ...]:
+def weighed(values: Array, weights: Array | None, both: bool) -> tuple[Any, ...]:
     shape = (-1, values.shape[-1])
     pulls, precisions = np.empty(values.shape), np.empty(values.shape) if both else None
     flat: Any = (a if a is None else a.reshape(shape) for a in (values, weights, pulls, precisions))
@@ -148,7 +119,7 @@ def _weighed(values: Array, weights: Array | None, both: bool) -> tuple[Any, ...
 
 
 def _of_points(space: Space, block: CodedBlock, deviance: float, with_gram: bool) -> _Part:
-    pulls, precisions, *sums = _weighed(block.values, block.weights, True)
+    pulls, precisions, *sums = weighed(block.values, block.weights, True)
     rhs = np.zeros([basis.size for basis in space.bases])
     gram = np.zeros([basis.size * basis.band * with_gram for basis in space.bases])
     for part, rows in space.runs(block):
@@ -170,13 +141,13 @@ def _of_grid(space: Space, block: DenseBlock, deviance: float, with_gram: bool) 
 
     alike = weights is None or weights.min() == weights.max()
     alike = alike and not np.isnan(values[(0,) * (values.ndim - 1)]).any()
-    pulls, precisions, squares, weight, count = _weighed(values, weights, not alike)
+    pulls, precisions, squares, weight, count = weighed(values, weights, not alike)
     if not with_gram:
         gram: Any = None
     elif alike and count == values.size:
         gram = block.place, weight / count if weights is None else float(weights.flat[0])
     else:
-        gram = contracted(_weighed(values, weights, True)[1] if alike else precisions, True)
+        gram = contracted(weighed(values, weights, True)[1] if alike else precisions, True)
     return _Part(contracted(pulls, False), gram, squares, weight, count, deviance)
 
 
@@ -185,27 +156,24 @@ def accumulate(
     space: Space,
     penalty: Penalty,
     workers: int,
-    coef: Array | None = None,
-    family: Loss | None = None,
-    known: Equations | None = None,
-) -> tuple[Equations, float]:
-    """The equations about `coef`, with a family's working weights there; and its deviance.
-
-    If equations with the same matrix are `known`, it is not summed again.
-    """
+    at: tuple[Array, Loss] | None = None,
+    known: TensorGram | None = None,
+) -> tuple[Equations[TensorGram], float]:
+    """As `Model.accumulate`."""
 
     def one(block: Block) -> _Part:
         deviance = 0.0
-        if coef is not None:
-            values, weights, deviance = (family or Gaussian()).working(
-                block, space.values(coef, block)
-            )
+        if at:
+            eta = space.values(at[0], block)
+            eta = eta if block.offset is None else np.add(eta, block.offset, out=eta)
+            values, weights, deviance = at[1].working(block, eta)
             block = block._replace(values=values, weights=weights)
         if isinstance(block, CodedBlock):
             return _of_points(space, block, deviance, known is None)
         return _of_grid(space, block, deviance, known is None)
 
-    rhs, gram, complete = np.zeros(penalty.shape), None, []
+    rhs, complete = np.zeros(penalty.shape), []
+    gram: Any = known
     sums = np.zeros(4)
     cells = BLOCK
     if source.long:
@@ -215,7 +183,6 @@ def accumulate(
             rhs[part.rhs[0]] += part.rhs[1]
             sums += part[2:]
             if known is not None:
-                gram = known.gram
                 continue
             window, piece = part.gram
             if isinstance(piece, float):
@@ -227,12 +194,12 @@ def accumulate(
                 gram[window] += piece
     squares, weight, n_obs, deviance = sums.tolist()
     checks.require_observations(int(n_obs), "table" if space.levels else "y")
-    if coef is None and not math.isfinite(squares):
+    if not at and not math.isfinite(squares):
         source.refuse_infinite(workers, "table" if space.levels else "y")
     if complete:
         gram = _with_complete_blocks(gram, complete, space, penalty)
-    origin = np.zeros(penalty.shape) if coef is None else coef
-    rounding = (8 * EPS * np.abs(origin).max()) ** 2 * weight
+    origin = at[0] if at else np.zeros(penalty.shape)
+    rounding = rounding_of(np.abs(origin).max(), weight)
     return Equations(gram, rhs, squares, origin, n_obs, weight, rounding), deviance
 
 
@@ -259,16 +226,3 @@ def _with_complete_blocks(
         sums = [contract(np.ones(len(own.first)), [own]) for _, own in rows]
         gram[tuple(window for window, _ in rows)] += weight * reduce(np.multiply.outer, sums)
     return gram
-
-
-def gaussian_equations(
-    source: Source, space: Space, penalty: Penalty, workers: int, known: Equations | None = None
-) -> Equations:
-    """About the unpenalised fit, with a second pass if moving there cancelled too many digits."""
-    raw = accumulate(source, space, penalty, workers, known=known)[0]
-    equations = raw.detrended(penalty)
-    if equations.squares < 1e-3 * raw.squares:
-        equations = accumulate(source, space, penalty, workers, equations.origin, known=raw)[
-            0
-        ].detrended(penalty)
-    return equations

@@ -1,16 +1,15 @@
 """Reading the data and the options of a smoother."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes, shown
-from tablekit._core.losses.families import FAMILIES, Gaussian, NegativeBinomial
-from tablekit._core.losses.loss import Loss
+from tablekit._core.losses.families import FAMILIES, NegativeBinomial
 from tablekit._core.losses.robust import Bisquare
 from tablekit._core.reading.dense import read_dense
 from tablekit._core.refusals import refuse_if
@@ -20,6 +19,9 @@ from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import CodedSource, Source
 from tablekit._core.table import Table
 from tablekit._core.threads import ordered_map
+from tablekit._core.typing import Column, PerAxis, Seed, Sliceable
+from tablekit.engine.least_squares import Settings
+from tablekit.engine.solvers import SOLVERS
 from tablekit.models.positions import Columns, Sites, points_source
 from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, PSpline, resized
 from tablekit.terms.coordinates import Scale, as_numbers, by_label, scale_of_column
@@ -33,17 +35,37 @@ class Located(NamedTuple):
     distinct: list[Array]
 
 
-def read_family(family: str, theta: Any, robust: bool, exposure: Any) -> Loss:
+def read_settings(
+    *,
+    family: str,
+    theta: float | None,
+    robust: bool,
+    exposure: object,
+    method: str,
+    solver: str,
+    tol: float,
+    max_iter: int,
+    rng: Seed,
+    solvers: Collection[str] = tuple(SOLVERS),
+) -> Settings:
     kind = FAMILIES[checks.choice("family", family, FAMILIES)]
-    refuse_if(checks.flag("robust", robust) and kind is not Gaussian, "robust family")
+    refuse_if(checks.flag("robust", robust) and not kind.linear, "robust family")
     refuse_if(exposure is not None and not kind.counts, "exposure")
     refuse_if(theta is not None and kind is not NegativeBinomial, "theta")
+    checks.choice("method", method, ("reml", "gcv"))
+    checks.choice("solver", solver, ("auto", *solvers))
+    refuse_if(solver == "iterative" and method == "gcv", "iterative gcv")
+    tol, max_iter = checks.stopping(tol, max_iter)
+    loss = Bisquare() if robust else kind()
     if theta is not None:
-        return NegativeBinomial(checks.number("theta", theta, positive=True))
-    return Bisquare() if robust else kind()
+        loss = NegativeBinomial(checks.number("theta", theta, positive=True))
+    elif kind is NegativeBinomial:
+        loss = NegativeBinomial(tol=tol)
+    seed = 0 if rng is None else int(checks.generator(rng).integers(2**62))
+    return Settings(method, loss, solver, tol, max_iter, seed)
 
 
-def read_bases(axes: Axes, k: Any, bases: Any, penalty: Any) -> list[Any]:
+def read_bases(axes: Axes, k: PerAxis, bases: PerAxis, penalty: str | None) -> list[Basis]:
     specs = [Cubic() if spec is None else spec for spec in axes.per_axis("bases", bases)]
     for axis, (spec, size) in enumerate(zip(specs, axes.per_axis("k", k))):
         if not isinstance(spec, Basis):
@@ -63,7 +85,7 @@ def read_bases(axes: Axes, k: Any, bases: Any, penalty: Any) -> list[Any]:
     return specs
 
 
-def read_lam(axes: Axes, lam: Any) -> Array:
+def read_lam(axes: Axes, lam: PerAxis) -> Array:
     lam = lam.item() if isinstance(lam, np.ndarray) and not lam.ndim else lam
     return np.array(
         [np.nan if one is None else checks.number("lam", one) for one in axes.per_axis("lam", lam)]
@@ -78,7 +100,7 @@ def _sorted_distinct(x: Array) -> Array:
     return x if fresh.all() else x[np.append(True, fresh)]
 
 
-def locate_table(table: Table, specs: Sequence[Any], coords: Any, workers: int) -> Located:
+def locate_table(table: Table, specs: Sequence[Basis], coords: PerAxis, workers: int) -> Located:
     axes, levels, scales = table._axes, [], []
     for axis, (spec, given) in enumerate(
         zip(specs, axes.per_axis("coords", coords, of_arrays=True))
@@ -107,7 +129,7 @@ def locate_table(table: Table, specs: Sequence[Any], coords: Any, workers: int) 
     return Located(Sites(table, levels), scales, distinct)
 
 
-def _given_coordinates(axes: Axes, axis: int, given: Any) -> tuple[Array, Scale]:
+def _given_coordinates(axes: Axes, axis: int, given: Column) -> tuple[Array, Scale]:
     x, dated, zone = as_numbers(given, f"coords for {axes.title(axis)}")
     if len(x) != axes.shape[axis]:
         raise ValueError(
@@ -139,7 +161,12 @@ def _observed_levels(source: Source, axis: int, workers: int) -> Array:
 
 
 def read_points(
-    x: Columns, y: Any, factors: Sequence[bool], weights: Any, exposure: Any
+    x: Columns,
+    y: Column,
+    factors: Sequence[bool],
+    weights: Column,
+    exposure: Column,
+    offset: Column,
 ) -> tuple[Table, list[Scale]]:
     axes = Axes((0,) * len(x.columns), (None,) * len(x.columns), x.names)
     coordinates, scales = [], []
@@ -174,41 +201,77 @@ def read_points(
     elif own.library != "numpy":
         records = own if own.library == "xarray" else own.labels[0]
     library = "numpy" if records is None else "xarray" if isinstance(records, Axes) else "pandas"
-    table = Table._of(
-        points_source(coordinates, values),
-        replace(axes, records=records, library=library, quantity=quantity, units=units),
-    )
-    extras = (
-        a if a is None else table._matching(a, name)
-        for name, a in (("weights", weights), ("exposure", exposure))
-    )
-    inputs = x.inputs + traces_of(y, weights, exposure)
-    return Table._of(
-        points_source(coordinates, values, *extras, inputs=inputs), table._axes
-    ), scales
+    axes = replace(axes, records=records, library=library, quantity=quantity, units=units)
+    table = points_table(coordinates, values, axes, (weights, exposure, offset))
+    return table._guarding(x.inputs + traces_of(y)), scales
 
 
-def distinct_coordinates(source: Source, workers: int) -> list[Array]:
-    """For each axis of scattered points, the sorted coordinates of those that are not missing."""
-    if isinstance(source, CodedSource):
-        missing = np.isnan(source.block((slice(0, source.size),)).values)
-        present = ~missing if missing.any() else slice(None)
-        workers = workers if source.size > 2**15 else 1
-        found = list(ordered_map(lambda x: _sorted_distinct(x[present]), source.codes, workers))
-    else:
-        found = _distinct_on_cluster(source, workers)
-    checks.require_observations(len(found[0]), "y")
-    return found
+def points_table(
+    coordinates: Sequence[Array], values: Sliceable, axes: Axes, extras: Sequence[Column]
+) -> Table:
+    """`extras` are the weights, exposure and offset, which are aligned with the points."""
+    table = Table._of(points_source(coordinates, values), axes)
+    if all(extra is None for extra in extras):
+        return table
+    for name, extra in zip(("weights", "exposure", "offset"), extras):
+        table = table._with(name, extra)
+    source = table._source
+    # They decide with the rest whether the points are in memory.
+    return Table._of(points_source(coordinates, *source.arrays, inputs=source.inputs), axes)
 
 
-def _distinct_on_cluster(source: Source, workers: int) -> list[Array]:
+def distinct_coordinates(
+    source: Source, workers: int, axes: Sequence[int] | None = None, most: float = np.inf
+) -> list[Array]:
+    """For some axes of scattered points, the sorted coordinates of those that are not missing.
+
+    Of more than the `most`, evenly spaced ones are kept.
+    """
+    axes = range(len(source.codes)) if axes is None else axes
+
+    def thinned(x: Array) -> Array:
+        checks.require_observations(len(x), "y")
+        return x if len(x) <= most else x[np.linspace(0, len(x) - 1, int(most)).round().astype(int)]
+
+    if not isinstance(source, CodedSource):
+        return list(map(thinned, _distinct_on_cluster(source, workers, axes)))
+    missing = np.concatenate(list(source.map(lambda block: np.isnan(block.values), 1)))
+    present = ~missing if missing.any() else slice(None)
+    workers = workers if source.size > 2**15 else 1
+    columns = [source.codes[axis] for axis in axes]
+    return list(ordered_map(lambda x: thinned(_sorted_distinct(x[present])), columns, workers))
+
+
+def distinct_points(source: Source, workers: int, axes: Sequence[int]) -> tuple[Array, int]:
+    """Those that are not missing, sorted; and how many observations there are."""
+
+    def observed(block: Block) -> Array:
+        codes = block.observed().codes
+        return np.column_stack([codes[axis] for axis in axes])
+
+    points = np.concatenate(list(source.map(observed, workers)))
+    checks.require_observations(len(points), "y")
+    order = np.argsort(points[:, 0])
+    if (np.diff(points[order, 0]) == 0).any():
+        order = np.lexsort(points.T[::-1])
+    points = points[order]
+    return points[np.append(True, (points[1:] != points[:-1]).any(axis=1))], len(points)
+
+
+def count_observations(source: Source, workers: int) -> int:
+    missing = source.map(lambda block: np.count_nonzero(np.isnan(block.values)), workers)
+    return source.size - int(sum(missing))
+
+
+def _distinct_on_cluster(source: Source, workers: int, axes: Sequence[int]) -> list[Array]:
     """Beyond a cap, the ends and a sample of the values, which hashing keeps consistent."""
     share = min(1.0, _MOST_DISTINCT / source.size)
 
     def distinct(block: Block) -> list[Array]:
         for x in block.codes:
             refuse(np.isinf(x), x, block.place, "x", "coordinates must be finite")
-        found = [np.unique(x) for x in block.observed().codes]
+        codes = block.observed().codes
+        found = [np.unique(codes[axis]) for axis in axes]
         for axis, x in enumerate(found):
             if len(x) > 2**12:
                 hashed = x.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(11)

@@ -1,48 +1,47 @@
 """Tensor-product smooths of tables and of scattered points."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-import numpy as np
-
-from tablekit._core import checks
+from tablekit._core.checks import Array
 from tablekit._core.fit import bound_to
 from tablekit._core.labels.axes import Axes, shown
-from tablekit._core.losses.families import NegativeBinomial
-from tablekit._core.losses.loss import Loss
 from tablekit._core.refusals import refuse_if
 from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
+from tablekit._core.typing import PerAxis, Seed, TableLike
 from tablekit.engine import solvers
-from tablekit.engine.basis_size import Sizer, planned_layout
-from tablekit.engine.irls import MAX_ITER, TOL, Fitted, Settings, Smoother
+from tablekit.engine.basis_size import Budget, TensorSizer, fit_growing, planned_layout
+from tablekit.engine.irls import Fitted, fit_model
+from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
+from tablekit.engine.model import TensorModel
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
 from tablekit.models.positions import Sites, split_columns
 from tablekit.models.results.smooth import SmoothFit
-from tablekit.terms.axis_basis import Compiled
-from tablekit.terms.bases import Factor, Placement, in_zone
-from tablekit.terms.tensor_basis import Space
+from tablekit.terms.bases import Basis, Factor, Placement, in_zone
+from tablekit.terms.term import Term
 
 
 def smooth_table(
-    table: Any,
+    table: TableLike,
     *,
-    coords: Any = None,
-    k: Any = None,
-    bases: Any = None,
-    lam: Any = None,
+    coords: PerAxis = None,
+    k: PerAxis = None,
+    bases: PerAxis = None,
+    lam: PerAxis = None,
     method: str = "reml",
     penalty: str | None = None,
-    weights: Any = None,
+    weights: TableLike = None,
     family: str = "gaussian",
-    exposure: Any = None,
+    exposure: TableLike = None,
+    offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
     solver: str = "auto",
     tol: float = TOL,
     max_iter: int = MAX_ITER,
-    rng: Any = None,
+    rng: Seed = None,
     workers: int | None = None,
     progress: Progress = None,
 ) -> SmoothFit:
@@ -78,6 +77,8 @@ def smooth_table(
         ``"negative_binomial"``.
     exposure : array_like, optional
         What each count is a rate of.
+    offset : array_like, optional
+        Added to the smooth, on the link scale.
     theta : float, optional
         The negative binomial's shape; by default it is estimated.
     robust : bool
@@ -104,36 +105,44 @@ def smooth_table(
     >>> bool(np.std(fit.fitted() - truth) < 0.04), round(fit.scale**0.5, 1)
     (True, 0.2)
     """
-    loss = inputs.read_family(family, theta, robust, exposure)
-    table = as_table(table, weights, exposure)
-    refuse_if(table._source.exposure is not None and not loss.counts, "exposure")
-    specs = inputs.read_bases(table._axes, k, bases, penalty)
-    settings = _settings(
-        table._axes, specs, lam, method, loss, theta, solver, tol, max_iter, rng, not table._long
+    settings = inputs.read_settings(
+        family=family,
+        theta=theta,
+        robust=robust,
+        exposure=exposure,
+        method=method,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        rng=rng,
     )
+    table = as_table(table, weights, exposure)._with("offset", offset)
+    refuse_if(table._source.exposure is not None and not settings.family.counts, "exposure")
+    specs, wanted = _read_options(table._axes, k, bases, lam, penalty, solver, not table._long)
     with table._naming_cells():
         located = inputs.locate_table(table, specs, coords, count_workers(workers))
-    return _smooth(located, specs, penalty or "levels", settings, workers, progress)
+    return _smooth(located, specs, wanted, penalty or "levels", settings, workers, progress)
 
 
 def smooth_points(
-    x: Any,
-    y: Any,
+    x: TableLike,
+    y: TableLike,
     *,
-    k: Any = None,
-    bases: Any = None,
-    lam: Any = None,
+    k: PerAxis = None,
+    bases: PerAxis = None,
+    lam: PerAxis = None,
     method: str = "reml",
     penalty: str | None = None,
-    weights: Any = None,
+    weights: TableLike = None,
     family: str = "gaussian",
-    exposure: Any = None,
+    exposure: TableLike = None,
+    offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
     solver: str = "auto",
     tol: float = TOL,
     max_iter: int = MAX_ITER,
-    rng: Any = None,
+    rng: Seed = None,
     workers: int | None = None,
     progress: Progress = None,
 ) -> SmoothFit:
@@ -148,7 +157,7 @@ def smooth_points(
     y : array_like, shape (n,)
     penalty : {"integral", "levels", "knots"}, optional
         The default is ``"integral"``.
-    k, bases, lam, method, weights, family, exposure, theta, robust
+    k, bases, lam, method, weights, family, exposure, offset, theta, robust
         As in `smooth_table`.
     solver, tol, max_iter, rng, workers, progress
         Likewise.
@@ -165,58 +174,50 @@ def smooth_points(
     >>> fit.predict([[np.pi / 2, 2]]).round(1)
     array([2.])
     """
-    loss = inputs.read_family(family, theta, robust, exposure)
+    settings = inputs.read_settings(
+        family=family,
+        theta=theta,
+        robust=robust,
+        exposure=exposure,
+        method=method,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        rng=rng,
+    )
     columns = split_columns(x)
     if not columns.columns:
         raise ValueError("x has no columns; it needs one for each axis")
     axes = Axes((0,) * len(columns.names), (None,) * len(columns.names), columns.names)
-    specs = inputs.read_bases(axes, k, bases, penalty)
-    settings = _settings(axes, specs, lam, method, loss, theta, solver, tol, max_iter, rng, False)
+    specs, wanted = _read_options(axes, k, bases, lam, penalty, solver, gridded=False)
     factors = [isinstance(spec, Factor) for spec in specs]
-    table, scales = inputs.read_points(columns, y, factors, weights, exposure)
+    table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
     with table._naming_cells():
         distinct = inputs.distinct_coordinates(table._source, count_workers(workers))
     located = inputs.Located(Sites(table, None), scales, distinct)
-    return _smooth(located, specs, penalty or "integral", settings, workers, progress)
+    return _smooth(located, specs, wanted, penalty or "integral", settings, workers, progress)
 
 
-def _settings(
+def _read_options(
     axes: Axes,
-    specs: Sequence[Any],
-    lam: Any,
-    method: str,
-    family: Loss,
-    theta: float | None,
+    k: PerAxis,
+    bases: PerAxis,
+    lam: PerAxis,
+    penalty: str | None,
     solver: str,
-    tol: float,
-    max_iter: int,
-    rng: Any,
     gridded: bool,
-) -> Settings:
-    checks.choice("method", method, ("reml", "gcv"))
-    checks.choice("solver", solver, ("auto", *solvers.SOLVERS))
-    refuse_if(solver == "iterative" and method == "gcv", "iterative gcv")
+) -> tuple[list[Basis], Array]:
+    specs = inputs.read_bases(axes, k, bases, penalty)
     if len(specs) > 2:
         sizes = [getattr(spec, "k", 1) or 2 for spec in specs]
         solvers.require_room(planned_layout(specs, sizes), solver, gridded)
-    tol, max_iter = checks.stopping(tol, max_iter)
-    if family.name == NegativeBinomial.name and theta is None:
-        family = NegativeBinomial(tol=tol)
-    seed = 0 if rng is None else int(checks.generator(rng).integers(2**62))
-    return Settings(
-        inputs.read_lam(axes, lam),
-        method,
-        family,
-        solver,
-        tol,
-        max_iter,
-        seed,
-    )
+    return specs, inputs.read_lam(axes, lam)
 
 
 def _smooth(
     located: inputs.Located,
-    specs: Sequence[Any],
+    specs: Sequence[Basis],
+    lam: Array,
     penalty: str,
     settings: Settings,
     workers: int | None,
@@ -232,19 +233,17 @@ def _smooth(
         for axis, distinct in enumerate(located.distinct)
     ]
 
-    def count() -> int:
-        return sum(
-            source.map(lambda b: b.values.size - np.count_nonzero(np.isnan(b.values)), threads)
-        )
+    def budget() -> Budget:
+        return Budget(inputs.count_observations(source, threads))
 
-    def run(bases: Sequence[Compiled]) -> Fitted:
-        return Smoother(source, Space(bases, levels), settings, threads, tick).run()
+    def run(_: list[Term]) -> Fitted:
+        return fit_model(source, TensorModel(sizer.term, lam, levels), settings, threads, tick)
 
+    require_room = partial(solvers.require_room, asked=settings.solver, gridded=not source.long)
     with table._naming_cells(), serial_blas, reporting(progress, "smooth") as tick:
+        sizer = TensorSizer("smooth", range(len(specs)), specs, placements, budget, require_room)
         try:
-            bases, fitted, capped = Sizer(specs, placements, settings.solver, not source.long).fit(
-                count, run
-            )
+            fitted, capped = fit_growing([sizer], run)
         except UndeterminedLevel as error:
             message, places = error.args
             named = []
@@ -254,5 +253,5 @@ def _smooth(
                     f"{shown(x if labels is None else labels[int(x)])} of {table._axes.title(axis)}"
                 )
             raise ValueError(f"at level {', '.join(named)}, {message}; drop that level") from None
-    shared = {"_bases": bases, "_levels": levels, "_scales": located.scales, "_capped": capped}
+    shared = {"_levels": levels, "_scales": located.scales, "_capped": capped}
     return SmoothFit._of(fitted, settings, **shared, **bound_to(table, workers))

@@ -1,39 +1,34 @@
 """Isotropic smoothing by thin plate regression splines."""
 
-from typing import Any
-
-import numpy as np
-
-from tablekit._core import checks
-from tablekit._core.checks import Array
 from tablekit._core.fit import bound_to
 from tablekit._core.labels.axes import Axes
-from tablekit._core.sources.source import Source
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
-from tablekit.engine.basis_size import HUNGRY, STARVED, warn_of_cap
-from tablekit.engine.irls import MAX_ITER, TOL
-from tablekit.engine.radial_equations import in_modes, radial_equations
+from tablekit._core.typing import TableLike
+from tablekit.engine.basis_size import Budget, ThinPlateSizer, fit_growing
+from tablekit.engine.bordered_model import BorderedModel
+from tablekit.engine.equations import Undetermined
+from tablekit.engine.irls import Fitted, fit_model
+from tablekit.engine.least_squares import MAX_ITER, TOL
 from tablekit.models import inputs
 from tablekit.models.positions import split_columns
-from tablekit.models.results.thin_plate import ThinPlateFit, fit_in_modes
-from tablekit.terms.radial_basis import nullity, truncated_basis
-
-_ALL_KNOTS = 2000  # up to this many distinct points all serve as knots, as in mgcv
-_LARGEST_AUTOMATIC = 800
-_TOO_WIDE = (
-    "x spans too wide a range for a thin plate to resolve its close points; "
-    "drop the far ones, transform x, or use smooth_points"
-)
+from tablekit.models.results.thin_plate import ThinPlateFit
+from tablekit.terms.radial_basis import nullity
+from tablekit.terms.term import Term
 
 
 def thin_plate(
-    x: Any,
-    y: Any,
+    x: TableLike,
+    y: TableLike,
     *,
     k: int | None = None,
     lam: float | None = None,
     method: str = "reml",
-    weights: Any = None,
+    weights: TableLike = None,
+    family: str = "gaussian",
+    exposure: TableLike = None,
+    offset: TableLike = None,
+    theta: float | None = None,
+    robust: bool = False,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     workers: int | None = None,
@@ -51,7 +46,7 @@ def thin_plate(
         The rank, including the unpenalised polynomials. By default, enough for the data.
     lam : float, optional
         The weight of the bending energy, in the data's units.
-    method, weights, tol, max_iter, workers, progress
+    method, weights, family, exposure, offset, theta, robust, tol, max_iter, workers, progress
         As in `smooth_table`.
 
     Returns
@@ -66,61 +61,36 @@ def thin_plate(
     >>> fit.predict([[0, 0]]).round(1)
     array([1.])
     """
-    checks.choice("method", method, ("reml", "gcv"))
-    tol, max_iter = checks.stopping(tol, max_iter)
+    settings = inputs.read_settings(
+        family=family,
+        theta=theta,
+        robust=robust,
+        exposure=exposure,
+        method=method,
+        solver="auto",
+        tol=tol,
+        max_iter=max_iter,
+        rng=None,
+    )
     wanted = inputs.read_lam(Axes.bare((1,)), lam)
     columns, threads = split_columns(x), count_workers(workers)
-    table, scales = inputs.read_points(columns, y, [False] * len(columns.columns), weights, None)
-    free = nullity(len(scales))
-    with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
-        points, n_obs = _distinct_points(table._source, threads)
-        if len(points) <= free:
-            raise ValueError(
-                f"thin_plate needs more than {free} distinct points, and x has {len(points)}"
+    factors = [False] * len(columns.columns)
+    table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
+    source, axes = table._source, range(len(scales))
+
+    def run(terms: list[Term]) -> Fitted:
+        model = BorderedModel(terms, [wanted], axes, core=False)
+        fitted = fit_model(source, model, settings, threads, tick)
+        if fitted.model.nullity < nullity(len(axes)):
+            raise Undetermined(
+                "the points lie on a line or a plane, or one is very far from the rest"
             )
-        if k is not None and checks.integer("k", k, free + 1) > len(points):
-            raise ValueError(f"k={k} is more than the {len(points)} distinct points; lower it")
-        most = k or min(len(points), max(free + 2, min(n_obs // 2, free + _LARGEST_AUTOMATIC)))
-        size = k or min(most, free + 200)
-        while True:
-            basis, root = truncated_basis(_knots(points, size), size)
-            if not len(root):
-                raise ValueError(_TOO_WIDE)
-            equations = radial_equations(basis, table._source, threads, True)
-            model = *in_modes(basis, root, equations.gram), wanted, method, (tol, max_iter, tick)
-            fit = fit_in_modes(equations, *model, _scales=scales, **bound_to(table, workers))
-            if len(fit.coef) < size // 2 and fit.edf > HUNGRY * len(fit.coef):
-                raise ValueError(_TOO_WIDE)
-            if size == most or fit.edf < HUNGRY * size:
-                break
-            size = min(2 * size, most)
-    if (
-        k is None
-        and size < len(points)
-        and fit.edf > STARVED * size
-        and fit.scale > 1e-6 * equations.squares / n_obs
-    ):
-        warn_of_cap(size, "the thin plate")
-    if not fit.converged:
-        checks.warn_unconverged("the thin plate", fit.n_iter)
-    return fit
+        return fitted
 
-
-def _distinct_points(source: Source, workers: int) -> tuple[Array, int]:
-    points = np.concatenate(
-        list(source.map(lambda block: np.column_stack(block.observed().codes), workers))
+    with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
+        points, n_obs = inputs.distinct_points(source, threads, axes)
+        sizer = ThinPlateSizer("the thin plate", axes, points, k, Budget(n_obs))
+        fitted, capped = fit_growing([sizer], run)
+    return ThinPlateFit._of(
+        fitted, settings, _scales=scales, _capped=capped, **bound_to(table, workers)
     )
-    checks.require_observations(len(points), "y")
-    order = np.argsort(points[:, 0])
-    if (np.diff(points[order, 0]) == 0).any():
-        order = np.lexsort(points.T[::-1])
-    points = points[order]
-    return points[np.append(True, (points[1:] != points[:-1]).any(axis=1))], len(points)
-
-
-def _knots(points: Array, k: int) -> Array:
-    """All the points, or one from each stretch of their sorted order."""
-    count = len(points) if len(points) <= _ALL_KNOTS else min(len(points), max(1000, 4 * k))
-    checks.require_memory(4.0 * count**2, f"k={k}", "lower k, or use smooth_points")
-    edges = np.arange(count + 1) * len(points) // count
-    return points[np.random.default_rng(0).integers(edges[:-1], edges[1:])]

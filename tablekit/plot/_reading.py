@@ -13,7 +13,8 @@ from tablekit._core.sources.source import Result, Source
 from tablekit._core.table import Table
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit._core.typing import TableLike
-from tablekit.models.results.surface import Surface, Writer
+from tablekit.engine.model import Writer
+from tablekit.models.results.surface import Surface
 
 MOST_POINTS = 20_000
 

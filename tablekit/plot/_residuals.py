@@ -12,8 +12,10 @@ from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.table import Table
 from tablekit._core.typing import TableLike
+from tablekit.engine.model import Writer
 from tablekit.models.positions import Sites
-from tablekit.models.results.surface import _KINDS, Surface, Writer
+from tablekit.models.results.base import RESIDUAL_KINDS
+from tablekit.models.results.surface import Surface
 from tablekit.plot import _canvas as canvas
 from tablekit.plot._maps import Map, binned, draw_map, most_cells
 from tablekit.plot._reading import cell_extremes, cell_means, data_of, sample
@@ -65,7 +67,7 @@ def residuals(
             f"fit must be the fit of one table or a smooth, not {type(fit).__name__}; "
             "pass the result of, say, tk.additive or tk.smooth_table"
         )
-    checks.choice("kind", kind, _KINDS if isinstance(fit, Surface) else _KINDS[:1])
+    checks.choice("kind", kind, RESIDUAL_KINDS if isinstance(fit, Surface) else RESIDUAL_KINDS[:1])
     table = data_of(fit, data, exposure)
     fitted, residual = _writers(fit, table, kind)
     name = "residual" if kind == "response" else f"{kind} residual"

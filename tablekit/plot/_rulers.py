@@ -97,6 +97,6 @@ def _ends(fit: Any, axis: int) -> Array:
         pieces = fit._bases[axis].pieces
         edges = np.r_[fit._periods()[axis] or pieces.edges, pieces.frames[0, 0]]
     else:
-        edges = fit._basis.centre[axis] + fit._basis.span * fit._basis.knots[axis]
+        edges = fit._term.basis.centre[axis] + fit._term.basis.span * fit._term.basis.knots[axis]
     edges = edges[np.isfinite(edges)]
     return np.array([edges.min(), edges.max()])

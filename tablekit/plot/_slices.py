@@ -13,8 +13,9 @@ from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.dask_source import dense_source
 from tablekit._core.table import Table
 from tablekit._core.typing import Names
+from tablekit.engine.model import Writer
 from tablekit.models.positions import Sites, coordinates_of
-from tablekit.models.results.surface import Surface, Writer
+from tablekit.models.results.surface import Surface
 from tablekit.plot._canvas import evenly, text
 from tablekit.plot._reading import sample
 from tablekit.plot._rulers import Ruler

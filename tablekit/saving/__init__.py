@@ -27,8 +27,8 @@ VERSION = 2
 FITS: Mapping[str, Codec[Fit]] = {
     "table": Codec(TableFit, tables.write_table, tables.read_table),
     "grouped": Codec(GroupedFit, tables.write_grouped, tables.read_grouped),
-    "smooth": Codec(SmoothFit, smooths.write_smooth, smooths.read_smooth),
-    "thin_plate": Codec(ThinPlateFit, smooths.write_thin_plate, smooths.read_thin_plate),
+    "smooth": Codec(SmoothFit, smooths.write_surface, smooths.read_smooth),
+    "thin_plate": Codec(ThinPlateFit, smooths.write_surface, smooths.read_thin_plate),
 }
 _DAMAGE = (
     zipfile.BadZipFile,

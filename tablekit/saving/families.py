@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 from tablekit._core.losses.families import FAMILIES, NegativeBinomial
 from tablekit._core.losses.loss import Loss
 from tablekit._core.losses.robust import Bisquare
-from tablekit.engine.irls import TOL
+from tablekit.engine.least_squares import TOL
 from tablekit.saving.document import known
 
 

@@ -32,6 +32,10 @@ def write_label(value: Label) -> SavedLabel:
         return {"kind": "tuple", "items": list(map(write_label, value))}
     if is_from(value, "pandas", "Index"):
         return _write_index(value) | {"names": list(map(write_label, value.names))}
+    if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
+        raise TypeError(
+            f"the label {value!r} cannot be saved; use a DatetimeIndex or TimedeltaIndex"
+        )
     if is_from(value, "pandas", "Timestamp"):
         return write_label(value.to_pydatetime())
     if type(value) is datetime.datetime:
@@ -94,7 +98,14 @@ def _pandas() -> ModuleType:
 
 def _datetime(saved: _Parts) -> datetime.datetime:
     moment = datetime.datetime.fromisoformat(saved["text"])
-    return moment.astimezone(read_zone(saved["zone"])) if saved.get("zone") else moment
+    if not saved.get("zone"):
+        return moment
+    # The clock is kept as it was; its offset tells the two readings of a repeated hour apart.
+    first = moment.replace(tzinfo=read_zone(saved["zone"]))
+    readings = [
+        one for one in (first, first.replace(fold=1)) if one.utcoffset() == moment.utcoffset()
+    ]
+    return readings[0] if readings else moment.astimezone(first.tzinfo)
 
 
 def _categorical_index(saved: _Parts) -> Label:

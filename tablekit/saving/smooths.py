@@ -1,26 +1,35 @@
 """Smooth fits, as models with a list of terms."""
 
-from collections.abc import Sequence
-from typing import NotRequired, TypedDict, TypeVar
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
-from tablekit.engine.irls import Settings
+from tablekit.engine.bordered_equations import BorderedGram
+from tablekit.engine.bordered_model import BorderedModel
+from tablekit.engine.equations import Equations
+from tablekit.engine.least_squares import Settings
+from tablekit.engine.model import TensorModel
 from tablekit.engine.solvers import SOLVERS
-from tablekit.engine.tensor_equations import Equations
+from tablekit.engine.solvers.protocol import AnyEquations
+from tablekit.models.results.base import ModelFit
+from tablekit.models.results.likelihood import Likelihood
 from tablekit.models.results.smooth import SmoothFit
 from tablekit.models.results.support import Support
 from tablekit.models.results.surface import Surface
 from tablekit.models.results.thin_plate import ThinPlateFit
 from tablekit.saving import data
-from tablekit.saving.document import Members, known, read_kind, write_kind
+from tablekit.saving.document import known
 from tablekit.saving.families import SavedFamily, read_family, write_family
-from tablekit.saving.terms import TERMS, Tensor, Term, ThinPlate
+from tablekit.saving.terms import FittedTerm, SavedTerm, read_term, write_term
 from tablekit.terms.coordinates import Scale
+from tablekit.terms.tensor import Tensor
+from tablekit.terms.thin_plate import ThinPlate
 
-T = TypeVar("T", bound=Term)
+_SOLVERS = {name: name for name in (*SOLVERS, "dense")}
 
 
 class Statistics(TypedDict):
@@ -34,6 +43,9 @@ class Statistics(TypedDict):
 
 class SavedStatistics(Statistics):
     pearson: NotRequired[float]
+    deviance: NotRequired[float]
+    null_deviance: NotRequired[float]
+    log_likelihood: NotRequired[float]
 
 
 class SavedSupport(TypedDict):
@@ -43,7 +55,7 @@ class SavedSupport(TypedDict):
     near: Array
 
 
-class SavedCore(TypedDict):
+class SavedEquations(TypedDict):
     gram: Array | float
     origin: Array
     rhs: Array
@@ -53,14 +65,18 @@ class SavedCore(TypedDict):
 
 
 class SavedSums(TypedDict, total=False):
-    core: SavedCore
+    core: SavedEquations  # of a lone tensor product
+    border: SavedEquations  # or of several terms, with the members below
+    cross: Array
+    band: Array
+    totals: Array
 
 
 class SavedModel(TypedDict):
     data: data.SavedData
     columns: list[data.SavedColumn]
     coordinates: NotRequired[Sequence[Array] | None]
-    terms: list[Members]
+    terms: list[SavedTerm]
     family: SavedFamily
     statistics: SavedStatistics
     support: SavedSupport
@@ -70,71 +86,80 @@ class SavedModel(TypedDict):
     seed: NotRequired[int]
 
 
-class _SurfaceFields(data.DataFields, Statistics):
+class ModelFields(data.DataFields, Statistics):
     _scales: Sequence[Scale]
     _levels: Sequence[Array] | None
     _family: Loss
-    _support: Support
+    _settings: Settings
+    _capped: bool
+    _pearson: float
+    _likelihood: Likelihood
+    _lam: Array
+    solver: str
 
 
-def _write_model(fit: Surface, terms: Sequence[Term]) -> SavedModel:
-    starts, steps, periods, near = fit._known_support()
+class BorderedFields(TypedDict):
+    _model: BorderedModel
+    _coef: Array
+    _equations: AnyEquations
+
+
+def write_model(
+    fit: ModelFit, terms: Sequence[FittedTerm], columns: Sequence[Hashable]
+) -> dict[str, object]:
+    statistics = {name: getattr(fit, name) for name in Statistics.__annotations__}
     return {
         "data": data.write_data(fit, points=fit._levels is None),
         "columns": list(map(data.write_column, fit.names, fit._scales)),
         "coordinates": fit._levels,
-        "terms": [write_kind(TERMS, term) for term in terms],
+        "terms": [write_term(term, columns) | {"capped": fit._capped} for term in terms],
         "family": write_family(fit._family),
-        "statistics": {
-            "edf": fit.edf,
-            "scale": fit.scale,
-            "score": fit.score,
-            "n_obs": fit.n_obs,
-            "converged": fit.converged,
-            "n_iter": fit.n_iter,
-        },
-        "support": {"starts": starts, "steps": steps, "periods": periods, "near": near},
+        "statistics": statistics | {"pearson": fit._pearson} | fit._known_likelihood()._asdict(),
+        "sums": _write_sums(fit._equations),
+        "method": fit._settings.method,
+        "solver": fit.solver,
+        "seed": fit._settings.seed,
     }
 
 
-def _read_model(saved: SavedModel) -> _SurfaceFields:
-    statistics, support = saved["statistics"], saved["support"]
+def read_model(saved: SavedModel, solver: str) -> ModelFields:
+    statistics, family = saved["statistics"], read_family(saved["family"])
+    solver = known(_SOLVERS, saved.get("solver", solver), "solver")
     return {
         **data.read_data(saved["data"], saved["columns"]),
         "_scales": tuple(map(data.read_column, saved["columns"])),
         "_levels": saved.get("coordinates"),
-        "_family": read_family(saved["family"]),
-        "_support": Support(
-            support["starts"], support["steps"], support["periods"], support["near"]
+        "_family": family,
+        "_settings": Settings(
+            saved.get("method", "reml"), family, solver, seed=saved.get("seed", 0)
         ),
+        "_capped": any(term.get("capped", False) for term in saved["terms"]),
+        "_pearson": statistics.get("pearson", np.nan),
+        "_likelihood": Likelihood(
+            statistics.get("deviance", np.nan),
+            statistics.get("null_deviance", np.nan),
+            statistics.get("log_likelihood", np.nan),
+        ),
+        "_lam": np.concatenate([term["lam"] for term in saved["terms"]]),
         "edf": statistics["edf"],
         "scale": statistics["scale"],
         "score": statistics.get("score", np.nan),
         "n_obs": statistics["n_obs"],
         "converged": statistics.get("converged", True),
         "n_iter": statistics.get("n_iter", 0),
+        "solver": solver,
     }
 
 
-def _only_term(saved: SavedModel, kind: type[T]) -> T:
-    (term,) = [read_kind(TERMS, one, "term") for one in saved["terms"]]
-    if not isinstance(term, kind) or list(term.columns) != list(range(len(saved["columns"]))):
-        raise ValueError("the term does not suit this kind of fit")
-    return term
+def _write_sums(equations: AnyEquations) -> dict[str, object]:
+    own = {name: getattr(equations, name) for name in SavedEquations.__annotations__}
+    if not isinstance(gram := equations.gram, BorderedGram):
+        return {"core": own}
+    border = own | {"gram": gram.border}
+    return {"border": border, "cross": gram.cross, "band": gram.core, "totals": gram.totals}
 
 
-def write_core(equations: Equations) -> SavedCore:
-    return {
-        "gram": equations.gram,
-        "origin": equations.origin,
-        "rhs": equations.rhs,
-        "squares": equations.squares,
-        "n_obs": equations.n_obs,
-        "weight": equations.weight,
-    }
-
-
-def read_core(saved: SavedCore) -> Equations:
+def _read_equations(saved: SavedEquations) -> AnyEquations:
     gram = saved["gram"]
     return Equations(
         gram=gram if isinstance(gram, np.ndarray) else float(gram),
@@ -146,49 +171,63 @@ def read_core(saved: SavedCore) -> Equations:
     )
 
 
-def write_smooth(fit: SmoothFit) -> SavedModel:
-    term = Tensor(range(len(fit.names)), fit._coef, fit._lam, fit._bases, fit._capped)
-    saved = _write_model(fit, [term])
-    saved["statistics"]["pearson"] = fit._pearson
-    saved["sums"] = {"core": write_core(fit._equations)}
-    saved.update({"method": fit._settings.method, "solver": fit.solver, "seed": fit._settings.seed})
-    return saved
+def read_bordered(saved: SavedModel, columns: Sequence[Hashable]) -> BorderedFields:
+    terms, coefs, lam = zip(*(read_term(term, columns) for term in saved["terms"]))
+    coef, sums = np.concatenate([np.ravel(own) for own in coefs]), saved.get("sums", {})
+    size, n_obs = len(coef), saved["statistics"]["n_obs"]
+    equations: AnyEquations = Equations(np.eye(size), np.zeros(size), 0.0, coef, n_obs, n_obs)
+    equations = _read_equations(sums["border"]) if sums else equations
+    model = BorderedModel(terms, lam, columns, core="band" in sums)
+    gram = BorderedGram(
+        equations.gram,
+        sums.get("cross", np.empty((size, 0))),
+        sums.get("band"),
+        sums.get("totals", np.zeros(size)),
+    )
+    # The kernels trust these sizes.
+    band = model.core.penalty.layout.shape if model.core else ()
+    if gram.cross.shape != (model.n_border, size - model.n_border) or getattr(gram.core, "shape", ()) != band:
+        raise ValueError("the sums do not match the terms")
+    equations = replace(equations, gram=gram)
+    return {"_model": model.determined(equations), "_coef": coef, "_equations": equations}
+
+
+def write_surface(fit: Surface) -> dict[str, object]:
+    term = FittedTerm(fit._model.terms[0], fit._coef, fit._lam)
+    saved = write_model(fit, [term], range(len(fit.names)))
+    return saved | {"support": fit._known_support()._asdict()}
+
+
+def _read_support(saved: SavedSupport) -> Support:
+    return Support(saved["starts"], saved["steps"], saved["periods"], saved["near"])
+
+
+def _only_term(saved: SavedModel) -> FittedTerm:
+    columns = range(len(saved["columns"]))
+    (fitted,) = [read_term(term, columns) for term in saved["terms"]]
+    if fitted.term.columns != tuple(columns):
+        raise ValueError("the term does not suit this kind of fit")
+    return fitted
 
 
 def read_smooth(saved: SavedModel) -> SmoothFit:
-    term, fields = _only_term(saved, Tensor), _read_model(saved)
-    solver = known(SOLVERS, saved.get("solver", "banded"), "solver").name
-    settings = Settings(
-        lam=term.lam,
-        method=saved.get("method", "reml"),
-        family=fields["_family"],
-        solver=solver,
-        seed=saved.get("seed", 0),
-    )
+    term, coef, lam = _only_term(saved)
+    if not isinstance(term, Tensor) or coef.shape != term.penalty.shape:
+        raise ValueError("the term does not suit this kind of fit")
     return SmoothFit(
-        _coef=term.coef,
-        _lam=term.lam,
-        _bases=term.bases,
-        _capped=term.capped,
-        _equations=read_core(saved["sums"]["core"]),
-        _settings=settings,
-        _pearson=saved["statistics"].get("pearson", np.nan),
-        solver=solver,
-        **fields,
+        _model=TensorModel(term, lam, saved.get("coordinates")),
+        _coef=coef,
+        _equations=_read_equations(saved["sums"]["core"]),
+        _support=_read_support(saved["support"]),
+        **read_model(saved, "banded"),
     )
-
-
-def write_thin_plate(fit: ThinPlateFit) -> SavedModel:
-    term = ThinPlate(range(len(fit.names)), fit._coef, fit._lam, fit._basis, fit._roughness)
-    return _write_model(fit, [term])
 
 
 def read_thin_plate(saved: SavedModel) -> ThinPlateFit:
-    term = _only_term(saved, ThinPlate)
+    if not isinstance(_only_term(saved).term, ThinPlate):
+        raise ValueError("the term does not suit this kind of fit")
     return ThinPlateFit(
-        _coef=term.coef,
-        _lam=term.lam,
-        _basis=term.basis,
-        _roughness=term.roughness,
-        **_read_model(saved),
+        _support=_read_support(saved["support"]),
+        **read_bordered(saved, range(len(saved["columns"]))),
+        **read_model(saved, "dense"),
     )

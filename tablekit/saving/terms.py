@@ -1,86 +1,105 @@
 """The terms of a model, each with its share of the coefficients and of `lam`."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, NotRequired, TypedDict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypedDict
 
 from tablekit._core.checks import Array
 from tablekit.saving.bases import SavedBasis, read_basis, write_basis
-from tablekit.saving.document import Codec
-from tablekit.terms.axis_basis import Compiled
+from tablekit.saving.document import Codec, Members, known
+from tablekit.terms.by import ByLevel, Multiplied
+from tablekit.terms.linear import Intercept, Slope
 from tablekit.terms.radial_basis import RadialBasis
+from tablekit.terms.tensor import Levels, Tensor
+from tablekit.terms.term import Term
+from tablekit.terms.thin_plate import ThinPlate
+
+Columns = Sequence[Hashable]
 
 
-class SavedTerm(TypedDict):
+class SavedTerm(TypedDict, total=False):
+    kind: str
+    name: str
     columns: list[int]
     coef: Array
     lam: Array
-
-
-class SavedTensor(SavedTerm):
-    bases: list[SavedBasis]
-    capped: NotRequired[bool]
-
-
-class SavedThinPlate(SavedTerm):
+    by: int
+    by_levels: "SavedTerm"
+    capped: bool
+    bases: list[SavedBasis]  # and so on, by kind
     centre: Array
     span: float
     knots: Array
     mixing: Array
     roughness: Array
+    origin: float
+    shape: list[int]
+    cells: Array
+    counts: Array
 
 
-class Tensor(NamedTuple):
-    columns: Sequence[int]
+class FittedTerm(NamedTuple):
+    term: Term
     coef: Array
     lam: Array
-    bases: Sequence[Compiled]
-    capped: bool
 
 
-class ThinPlate(NamedTuple):
-    columns: Sequence[int]
-    coef: Array
-    lam: Array
-    basis: RadialBasis
-    roughness: Array
+def _write_thin_plate(term: ThinPlate) -> Members:
+    return term.basis._asdict() | {"roughness": term.roughness}
 
 
-Term = Tensor | ThinPlate
-
-
-def _shared(term: Term) -> SavedTerm:
-    return {"columns": list(term.columns), "coef": term.coef, "lam": term.lam}
-
-
-def write_tensor(term: Tensor) -> SavedTensor:
-    return {**_shared(term), "bases": list(map(write_basis, term.bases)), "capped": term.capped}
-
-
-def read_tensor(saved: SavedTensor) -> Tensor:
-    bases = tuple(map(read_basis, saved["bases"]))
-    # The kernels trust these sizes.
-    if saved["coef"].shape != tuple(basis.size for basis in bases):
-        raise ValueError("the coefficients do not match the bases")
-    return Tensor(saved["columns"], saved["coef"], saved["lam"], bases, saved.get("capped", False))
-
-
-def write_thin_plate(term: ThinPlate) -> SavedThinPlate:
-    return {
-        **_shared(term),
-        "centre": term.basis.centre,
-        "span": term.basis.span,
-        "knots": term.basis.knots,
-        "mixing": term.basis.mixing,
-        "roughness": term.roughness,
-    }
-
-
-def read_thin_plate(saved: SavedThinPlate) -> ThinPlate:
+def _read_thin_plate(saved: SavedTerm, name: str, columns: Columns) -> Term:
     basis = RadialBasis(saved["centre"], saved["span"], saved["knots"], saved["mixing"])
-    return ThinPlate(saved["columns"], saved["coef"], saved["lam"], basis, saved["roughness"])
+    return ThinPlate(name, columns, basis, saved["roughness"])
 
 
 TERMS: Mapping[str, Codec[Term]] = {
-    "tensor": Codec(Tensor, write_tensor, read_tensor),
-    "thin_plate": Codec(ThinPlate, write_thin_plate, read_thin_plate),
+    "intercept": Codec(Intercept, lambda term: {}, lambda *_: Intercept()),
+    "slope": Codec(
+        Slope,
+        lambda term: {"origin": term.centre},
+        lambda saved, name, columns: Slope(name, columns[0], saved["origin"]),
+    ),
+    "levels": Codec(
+        Levels,
+        lambda term: {"shape": term.shape, "cells": term.cells, "counts": term.counts},
+        lambda saved, *named: Levels(*named, *(saved[key] for key in ("shape", "cells", "counts"))),
+    ),
+    "tensor": Codec(
+        Tensor,
+        lambda term: {"bases": list(map(write_basis, term.bases))},
+        lambda saved, name, columns: Tensor(name, columns, list(map(read_basis, saved["bases"]))),
+    ),
+    "thin_plate": Codec(ThinPlate, _write_thin_plate, _read_thin_plate),
 }
+
+
+def _write(term: Term, columns: Columns) -> dict[str, object]:
+    if isinstance(term, Multiplied):
+        return _write(term.inner, columns) | {"by": columns.index(term.columns[-1])}
+    if isinstance(term, ByLevel):
+        return _write(term.inner, columns) | {"by_levels": _write(term.levels, columns)}
+    kinds = {codec.of: kind for kind, codec in TERMS.items()}
+    if type(term) not in kinds:
+        raise TypeError(f"the term {term.name} is of a kind that cannot be saved; pickle the fit")
+    kind, places = kinds[type(term)], list(map(columns.index, term.columns))
+    return {"kind": kind, "name": term.name, "columns": places, **TERMS[kind].write(term)}
+
+
+def _read(saved: SavedTerm, columns: Columns) -> Term:
+    own = [columns[place] for place in saved["columns"]]
+    term = known(TERMS, saved["kind"], "kind of term").read(saved, saved.get("name", ""), own)
+    if "by_levels" in saved and isinstance(levels := _read(saved["by_levels"], columns), Levels):
+        return ByLevel(term, levels)
+    return Multiplied(term, columns[saved["by"]]) if "by" in saved else term
+
+
+def write_term(fitted: FittedTerm, columns: Columns) -> dict[str, object]:
+    return _write(fitted.term, columns) | {"coef": fitted.coef, "lam": fitted.lam}
+
+
+def read_term(saved: SavedTerm, columns: Columns) -> FittedTerm:
+    term, coef, lam = _read(saved, columns), saved["coef"], saved["lam"]
+    # The kernels trust these sizes.
+    if coef.size != term.size or lam.shape != (term.n_lam,):
+        raise ValueError("the coefficients do not match the term")
+    return FittedTerm(term, coef, lam)

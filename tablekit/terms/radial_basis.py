@@ -99,7 +99,7 @@ def _energy_constant(ndim: int) -> float:
 
 
 def truncated_basis(knots: Array, k: int) -> tuple[RadialBasis, Array]:
-    """The k directions that matter most, and a root of their penalty in the data's units."""
+    """The k directions that matter most, and the penalty of each in the data's units."""
     low, high = knots.min(axis=0), knots.max(axis=0)
     centre, span, ndim = (low + high) / 2, float((high - low).max()), knots.shape[1]
     scaled = np.ascontiguousarray((knots - centre) / span)
@@ -117,5 +117,4 @@ def truncated_basis(knots: Array, k: int) -> tuple[RadialBasis, Array]:
         weights @ allowed @ turn,
         np.eye(free),
     )
-    root = np.eye(count, count + free) * np.sqrt(np.abs(energy) / span**basis.power)[:, None]
-    return basis._replace(mixing=mixing), root
+    return basis._replace(mixing=mixing), np.pad(np.abs(energy) / span**basis.power, (0, free))

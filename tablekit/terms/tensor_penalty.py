@@ -10,9 +10,10 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
+from tablekit.linalg._kronecker import Modes
 from tablekit.linalg._tensor import band_to_dense, band_to_sparse, interleaved, sparse_kron
 from tablekit.terms.axis_basis import Compiled
-from tablekit.terms.rows import contract, expand
+from tablekit.terms.rows import Rows, contract, expand
 from tablekit.terms.tensor_basis import layout_of
 
 _LARGEST_MODES = 8000  # a dense decomposition of a longer axis takes many minutes
@@ -39,22 +40,28 @@ class Penalty:
             kronecker.add_product(tensor.ravel(), self.bands[axis], lam[axis])
         return tensor
 
-    def _bent(self, lam: Array, coef: Array) -> Iterator[tuple[list[Any], Array, Array]]:
+    def _bent(self, lam: Array, coef: Array) -> Iterator[tuple[list[Rows | None], Array, Array]]:
         """E c and lam M E c for each axis's root E, which keeps its digits at any lam."""
+        stacked = [None] * (coef.ndim - len(self.bases))
         for axis in self.axes:
             roots = [b.root if a == axis else None for a, b in enumerate(self.bases)]
             masses = [None if a == axis else b.dense_mass for a, b in enumerate(self.bases)]
             bend = expand(coef, roots)
-            yield roots, bend, lam[axis] * kronecker.apply(masses, bend)
+            yield roots, bend, lam[axis] * kronecker.apply([*masses, *stacked], bend)
+
+    def by_axis(self, lam: Array, coef: Array) -> Array:
+        """Each axis's penalty; summed over a further, last axis of `coef` if it has one."""
+        values = np.zeros(len(lam))
+        if coef.size:
+            values[self.axes] = [np.vdot(*pair) for _, *pair in self._bent(lam, coef)]
+        return values
 
     def value(self, lam: Array, coef: Array) -> float:
-        return float(sum(np.vdot(bend, moment) for _, bend, moment in self._bent(lam, coef)))
+        return float(self.by_axis(lam, coef).sum())
 
-    def force(self, lam: Array, coef: Array) -> Array:
+    def gradient(self, lam: Array, coef: Array) -> Array:
         """The whole penalty times the coefficients."""
-        return np.asarray(
-            sum(contract(moment, roots) for roots, _, moment in self._bent(lam, coef))
-        )
+        return np.asarray(sum(contract(own, roots) for roots, _, own in self._bent(lam, coef)))
 
     def mass_tensor(self, scale: float) -> Array:
         tensor = np.zeros(self.layout.shape)
@@ -87,14 +94,10 @@ class Penalty:
     def _extremes(self) -> Array:
         return np.array([basis.extremes() for basis in self.bases]).T
 
-    def capped(self, lam: Array, weight: float) -> Array:
-        """Beyond this cap the fit is its limit to rounding."""
-        return np.minimum(lam, np.exp(self.log_range(weight)[1] + 32))
-
     # The rest needs each axis's modes, in which every penalty is diagonal.
 
     @cached
-    def modes(self) -> list[Any]:
+    def modes(self) -> list[Modes]:
         dense = (b.size for b in self.bases if b.root is not None or b.integral is not None)
         longest = max(dense, default=0)
         checks.require_memory(8.0 * longest**2, f"an axis of {longest:,} coefficients", "use Cubic")
@@ -116,10 +119,10 @@ class Penalty:
     def from_modes(self, amounts: Array) -> Array:
         return kronecker.apply([modes.vectors for modes in self.modes], amounts)
 
-    def forces_to_modes(self, forces: Array) -> Array:
-        return kronecker.apply([modes.vectors for modes in self.modes], forces, True)
+    def sums_to_modes(self, sums: Array) -> Array:
+        return kronecker.apply([modes.vectors for modes in self.modes], sums, True)
 
-    def forces_from_modes(self, amounts: Array) -> Array:
+    def sums_from_modes(self, amounts: Array) -> Array:
         return kronecker.apply([modes.inverse for modes in self.modes], amounts, True)
 
     def spectrum(self, lam: Array) -> "Spectrum":

@@ -107,7 +107,11 @@ class NegativeBinomial(_Counts):
 
     @property
     def n_dispersions(self) -> int:
-        return int(self.tol is not None)
+        return int(self.tunes)
+
+    @property
+    def tunes(self) -> bool:
+        return self.tol is not None
 
     def variance(self, mean: Array) -> Array:
         return mean + mean * mean / self.theta
@@ -136,6 +140,7 @@ class NegativeBinomial(_Counts):
 @dataclass(frozen=True)
 class Gamma(Loss):
     name = "gamma"
+    biased_start = True  # it is a mean of logs
     link = Log()
 
     def variance(self, mean: Array) -> Array:

@@ -47,6 +47,7 @@ class Loss:
     least_squares: ClassVar[bool] = False  # whether one weighted fit is all it takes
     robust: ClassVar[bool] = False
     counts: ClassVar[bool] = False  # whether it takes exposure
+    biased_start: ClassVar[bool] = False  # whether a first fit can lie far below the mean
     known_scale: ClassVar[bool] = False
 
     def variance(self, mean: Array) -> Array:
@@ -67,6 +68,11 @@ class Loss:
     def n_dispersions(self) -> int:
         """How many parameters of spread are estimated."""
         return int(not self.known_scale)
+
+    @property
+    def tunes(self) -> bool:
+        """Whether `retune` has anything to do."""
+        return self.robust
 
     def check(self, block: Block, argument: str) -> None:
         """Refuse responses that the family cannot have."""

@@ -87,6 +87,11 @@ class CodedBlock(NamedTuple):
     exposure: Array | None = None
     offset: Array | None = None
 
+    def take(self, run: slice) -> "CodedBlock":
+        """Some of the rows, under the whole block's place."""
+        extras = (None if array is None else array[run] for array in self[3:])
+        return CodedBlock(self.place, tuple(x[run] for x in self.codes), self.values[run], *extras)
+
     def observed(self) -> "CodedBlock":
         missing = np.isnan(self.values)
         if not missing.any():

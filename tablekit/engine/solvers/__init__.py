@@ -7,12 +7,14 @@ from tablekit._core.refusals import refuse_if
 from tablekit.engine.solvers.banded import BandedSolver
 from tablekit.engine.solvers.diagonal import DiagonalSolver
 from tablekit.engine.solvers.iterative import IterativeSolver
-from tablekit.engine.solvers.protocol import Solver
-from tablekit.engine.tensor_equations import Equations
+from tablekit.engine.solvers.protocol import Request
+from tablekit.engine.solvers.tensor import TensorSolver
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.tensor_penalty import Penalty
 
-SOLVERS = {kind.name: kind for kind in (DiagonalSolver, BandedSolver, IterativeSolver)}
+SOLVERS: dict[str, type[TensorSolver]] = {
+    kind.name: kind for kind in (DiagonalSolver, BandedSolver, IterativeSolver)
+}
 # An exact answer is worth this many operations in one factorisation, whatever else is faster.
 _EXACT_FLOPS = 6e9
 _CURE = "lower k, or smooth fewer axes"
@@ -41,12 +43,10 @@ def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:
     checks.require_memory(needed, what, "pass solver='iterative', " * leaner + _CURE)
 
 
-def choose(
-    asked: str, equations: Equations, penalty: Penalty, method: str, reweighted: bool
-) -> type[Solver]:
-    """The problem alone decides, so that every machine gives the same answer or none."""
-    layout, name = penalty.layout, asked
-    separable = equations.separable and not reweighted
+def choose(request: Request, complete: bool, penalty: Penalty) -> str:
+    """For a tensor product; `complete` if its Gram matrix is the product of the masses."""
+    (asked, method, reweighted), layout = request, penalty.layout
+    name, separable = asked, complete and not reweighted
     if asked == "diagonal" and not separable:
         raise ValueError(
             "solver='diagonal' needs a complete Gaussian table with equal weights and "
@@ -70,4 +70,4 @@ def choose(
             name = "iterative"
     refuse_if(name == "iterative" and method == "gcv", "iterative gcv")
     require_room(layout, name, separable)
-    return SOLVERS[name]
+    return name

@@ -9,8 +9,8 @@ from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
-from tablekit.engine.solvers.protocol import Solution, Solver
-from tablekit.engine.tensor_equations import Undetermined
+from tablekit.engine.equations import Undetermined
+from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 from tablekit.linalg._banded import BandedCholesky
 
 # A penalty this many times what holds its null space costs Cholesky that share of its 16 digits.
@@ -19,7 +19,7 @@ _STIFF = 2e12  # and from here, the matrix is never formed
 _STIFF_EARLY = 1e9  # sooner where that costs little, or knots are extremely uneven
 
 
-class BandedSolver(Solver):
+class BandedSolver(TensorSolver):
     name = "banded"
 
     @property
@@ -32,10 +32,6 @@ class BandedSolver(Solver):
     def limit(self) -> float:
         wide = self.penalty.layout.bandwidth >= 16
         return _STIFF if wide and max(self._balance[2]) < 1e8 else _STIFF_EARLY
-
-    @cached
-    def gram(self) -> Array:
-        return self.equations.tensor(self.penalty)
 
     @cached
     def _balance(self) -> tuple[Array, Array, list[float]]:
@@ -107,7 +103,7 @@ class BandedSolver(Solver):
         return BandedSolution(self, lam)
 
 
-class BandedSolution(Solution):
+class BandedSolution(TensorSolution):
     def __init__(self, solver: BandedSolver, lam: Array) -> None:
         super().__init__(solver, lam)
         self.solver, self.stiffness = solver, solver.stiffness(lam)
@@ -122,7 +118,7 @@ class BandedSolution(Solution):
         equations, penalty = self.equations, self.penalty
         step = self.solve(equations.rhs[None])[0]
         for _ in range(2 * self.rough):
-            left = equations.rhs - equations.times(penalty, step) - penalty.force(self.lam, step)
+            left = equations.rhs - self.times(step) - penalty.gradient(self.lam, step)
             step = step + self.solve(left[None])[0]
         return step
 

@@ -8,31 +8,27 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
-from tablekit.engine.solvers.protocol import Solution, Solver
-from tablekit.terms.tensor_penalty import Spectrum
+from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 
 
-class DiagonalSolver(Solver):
+class DiagonalSolver(TensorSolver):
     name = "diagonal"
 
     @cached
     def rhs(self) -> Array:
-        return self.penalty.forces_to_modes(self.equations.rhs)
+        return self.penalty.sums_to_modes(self.equations.rhs)
 
     def factor(self, lam: Array) -> "DiagonalSolution":
         return DiagonalSolution(self, lam)
 
 
-class Diagonalised:
-    """A `Factored` for ``weight + penalty`` on the diagonal; thin plate splines use it too."""
-
-    noise = 1e-9
-
-    def __init__(self, weight: float, spectrum: Spectrum, rhs: Array, lam: Array) -> None:
-        self.weight, self.spectrum, self.lam = weight, spectrum, lam
-        self.diagonal = weight + spectrum.total
-        self.amounts = rhs / self.diagonal
-        self.explained = float(np.vdot(self.amounts, rhs))
+class DiagonalSolution(TensorSolution):
+    def __init__(self, solver: DiagonalSolver, lam: Array) -> None:
+        super().__init__(solver, lam)
+        self.weight, self.spectrum = float(solver.equations.gram), solver.penalty.spectrum(lam)
+        self.diagonal = self.weight + self.spectrum.total
+        self.amounts = solver.rhs / self.diagonal
+        self.explained = float(np.vdot(self.amounts, solver.rhs))
 
     @cached
     def complexity(self) -> float:
@@ -54,14 +50,6 @@ class Diagonalised:
     def information(self) -> Array:
         shares = self.spectrum.shares
         return shares * (self._energies * (self.weight / self.diagonal).ravel()) @ shares.T
-
-
-class DiagonalSolution(Diagonalised, Solution):
-    def __init__(self, solver: DiagonalSolver, lam: Array) -> None:
-        Solution.__init__(self, solver, lam)
-        Diagonalised.__init__(
-            self, solver.equations.gram, solver.penalty.spectrum(lam), solver.rhs, lam
-        )
 
     def solve(self, rhs: Array) -> Array:
         vectors, values = (

@@ -1,8 +1,7 @@
 """The solver for bands too wide to factor: conjugate gradients, and stochastic traces."""
 
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,10 +9,11 @@ from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.threads import cached, ordered_map, serial_blas
 from tablekit._kernels import stencil
+from tablekit.engine.equations import Undetermined
 from tablekit.engine.solvers.coarsening import Level, Rung
 from tablekit.engine.solvers.multigrid import LANES, Cycle, refined, restricted
-from tablekit.engine.solvers.protocol import Solution, Solver
-from tablekit.engine.tensor_equations import Undetermined
+from tablekit.engine.solvers.protocol import Solution
+from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.terms.rows import design_matrix
 from tablekit.terms.tensor_basis import Space
@@ -25,7 +25,7 @@ _DRAWS = 200  # for standard errors, which they give to 5%
 _ROOT_DEGREE = 100
 
 
-class IterativeSolver(Solver):
+class IterativeSolver(TensorSolver):
     name = "iterative"
     exact = False
     guess: Array | None = None  # the solution under the last weights, from which solves start
@@ -35,15 +35,13 @@ class IterativeSolver(Solver):
         layout = self.penalty.layout
         return self.workers if layout.size * layout.n_diagonals < 2**24 else 1
 
-    def resume(self, earlier: Any) -> None:
+    def resume(self, earlier: Solution | None) -> None:
         if earlier is not None:
-            self.guess = earlier.equations.origin + earlier.step - self.equations.origin
+            self.guess = earlier.coef - self.equations.origin
 
     @cached
     def finest(self) -> Level:
-        return Level(
-            [Rung.of(basis) for basis in self.penalty.bases], self.equations.tensor(self.penalty)
-        )
+        return Level([Rung.of(basis) for basis in self.penalty.bases], self.gram)
 
     @cached
     def coverage(self) -> float:
@@ -55,8 +53,9 @@ class IterativeSolver(Solver):
         return IterativeSolution(self, lam)
 
 
-class IterativeSolution(Solution):
+class IterativeSolution(TensorSolution):
     noise = 0.03
+    stalled = False
     EXACT_VARIANCES = 128  # places up to which one solve each costs less than sampling
 
     def __init__(self, solver: IterativeSolver, lam: Array) -> None:
@@ -72,8 +71,16 @@ class IterativeSolution(Solution):
             raise Undetermined.at(lam, self.penalty.layout.size) from None
         self.density = self.equations.weight / self.penalty.volume / solver.coverage
 
+    @property
+    def solved(self) -> bool:
+        return not self.stalled
+
     def _solve_lanes(
-        self, rhs: Array, goal: Callable[..., Any], guess: Array | None, stop: threading.Event
+        self,
+        rhs: Array,
+        goal: Callable[[Array], Array | float],
+        guess: Array | None,
+        stop: threading.Event,
     ) -> Array:
         """Up to four right-hand sides, until the squared errors, as energies, meet the goal."""
         layout, cycle = self.penalty.layout, self.cycle
@@ -91,13 +98,15 @@ class IterativeSolution(Solution):
             if (np.abs(size) <= goal(energy) + 1e-22 * np.abs(energy)).all() or stop.is_set():
                 break
             if n_steps == _MAX_STEPS or not np.isfinite(size).all():
-                self.solved = False
+                self.stalled = True
                 break
         for transfer in reversed(self.descent):
             x = refined(x, *transfer)
         return layout.from_band_order(x).T[: len(rhs)].reshape(rhs.shape)
 
-    def _in_batches(self, count: int, work: Callable[[range, threading.Event], Any]) -> Any:
+    def _in_batches(
+        self, count: int, work: Callable[[range, threading.Event], Array]
+    ) -> Iterator[Array]:
         stop = threading.Event()
         batches = [range(start, min(start + LANES, count)) for start in range(0, count, LANES)]
         try:
@@ -128,7 +137,7 @@ class IterativeSolution(Solution):
     def explained(self) -> float:
         # In this form, an error in the solution counts only as its square.
         penalty = self.penalty.value(self.lam, self.step)
-        return float(np.vdot(self.step, self.equations.rhs + self.total_force)) - penalty
+        return float(np.vdot(self.step, self.equations.rhs + self.total_gradient)) - penalty
 
     @cached
     def complexity(self) -> float:
@@ -149,10 +158,7 @@ class IterativeSolution(Solution):
                 2.0 * rng.integers(2, size=(len(batch), *kept.shape), dtype=np.int8) - 1
             )
             even = (penalty.from_modes(probe * kept / self.density) for probe in probes)
-            left = [
-                penalty.forces_from_modes(p * kept) - self.equations.times(penalty, x)
-                for p, x in zip(probes, even)
-            ]
+            left = [penalty.sums_from_modes(p * kept) - self.times(x) for p, x in zip(probes, even)]
             changes = self._solve_lanes(np.array(left), lambda _: 1e-3, None, stop)
             return sum(
                 shares @ (p * penalty.to_modes(np.ascontiguousarray(c))).ravel()
@@ -166,7 +172,7 @@ class IterativeSolution(Solution):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return np.concatenate(list(self._draws(count, rng)))
 
-    def _draws(self, count: int, rng: np.random.Generator) -> Any:
+    def _draws(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
         """Solutions for right-hand sides whose covariance is the matrix itself."""
         penalty, layout, seed = self.penalty, self.penalty.layout, int(rng.integers(2**62))
         data_noise = _root_of(layout.assemble_diagonals(self.solver.finest.gram), layout.offsets)
@@ -176,7 +182,7 @@ class IterativeSolution(Solution):
             rhs = layout.from_band_order(data_noise(own.standard_normal((layout.size, LANES))))
             rhs = rhs.T[: len(batch)].reshape(-1, *penalty.shape)
             for one in rhs:
-                one += penalty.forces_from_modes(
+                one += penalty.sums_from_modes(
                     np.sqrt(self.spectrum.total) * own.standard_normal(one.shape)
                 )
             return self._solve_lanes(rhs, lambda _: 1e-3, None, stop)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,21 +12,23 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
 from tablekit._core.refusals import refuse_if
-from tablekit._core.table import Table
 from tablekit._core.threads import cached, serial_blas
-from tablekit.engine import solvers
-from tablekit.engine.irls import Fitted, Settings, Smoother
-from tablekit.engine.tensor_equations import Equations, gaussian_equations
+from tablekit._core.typing import PerAxis, TableLike
+from tablekit.engine.model import TensorModel, Writer
+from tablekit.engine.solvers.iterative import IterativeSolution
 from tablekit.linalg._tensor import sparse_kron
 from tablekit.models.positions import Sites
 from tablekit.models.results.decomposition import Decomposition, decompose
 from tablekit.models.results.export import to_nd_b_spline
-from tablekit.models.results.surface import Surface, Writer
+from tablekit.models.results.surface import Surface
 from tablekit.terms.axis_basis import Compiled
-from tablekit.terms.bases import Factor, Whittaker
+from tablekit.terms.bases import Basis, Factor, Whittaker
 from tablekit.terms.rows import design_matrix
 from tablekit.terms.tensor_basis import Space
-from tablekit.terms.tensor_penalty import Penalty
+
+if TYPE_CHECKING:
+    from scipy.interpolate import NdBSpline
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,49 +49,11 @@ class SmoothFit(Surface):
     solver : str
     """
 
-    _bases: Sequence[Compiled]
-    _equations: Equations
-    _settings: Settings
-    _capped: bool = False
-    _pearson: float = np.nan  # the Pearson statistic per residual degree of freedom
-    solver: str
+    _model: TensorModel
 
-    @classmethod
-    def _of(cls, fitted: Fitted, settings: Settings, **rest: Any) -> "SmoothFit":
-        at = fitted.solution
-        if not fitted.converged:
-            cure = "raise max_iter or tol"
-            if fitted.family.known_scale:
-                cure += "; all-zero counts and separated classes have no finite fit"
-            checks.warn_unconverged("the smooth", fitted.n_iter, cure)
-        fit = cls(
-            _coef=at.equations.origin + at.step,
-            _lam=np.where((settings.lam > 0) & (at.lam > 0), settings.lam, at.lam),
-            _family=fitted.family,
-            _equations=at.equations,
-            _settings=settings,
-            _pearson=fitted.pearson,
-            edf=at.edf,
-            scale=1.0 if fitted.family.known_scale else fitted.pearson,
-            score=fitted.score,
-            n_obs=fitted.n_obs,
-            converged=fitted.converged,
-            n_iter=fitted.n_iter,
-            solver=fitted.solver,
-            **rest,
-        )
-        vars(fit)["_solution"] = at
-        return fit
-
-    @cached
-    def _solution(self) -> Any:
-        """The factorisation, which a saved fit makes again."""
-        penalty = Penalty(self._bases)
-        solver = solvers.SOLVERS[self.solver](
-            self._equations, penalty, self._threads, self._settings.seed
-        )
-        with serial_blas:
-            return solver.factor(penalty.capped(self._lam, self._equations.weight))
+    @property
+    def _bases(self) -> Sequence[Compiled]:
+        return self._model.structure.bases
 
     @cached
     def _covariance(self) -> Array:
@@ -97,27 +61,17 @@ class SmoothFit(Surface):
             return self._solution.covariance()
 
     @property
-    def bases(self) -> tuple[Any, ...]:
+    def bases(self) -> tuple[Basis, ...]:
         """The basis of each axis, with its size and knots filled in."""
         return tuple(basis.spec for basis in self._bases)
 
-    @property
-    def approximate(self) -> bool:
-        """Whether `lam`, `edf` and standard errors rest on stochastic traces."""
-        return not solvers.SOLVERS[self.solver].exact
-
-    @property
-    def theta(self) -> float | None:
-        """The negative binomial's shape."""
-        return getattr(self._family, "theta", None)
-
-    def _space(self, sites: Sites, derivative: Any) -> Space:
+    def _space(self, sites: Sites, derivative: PerAxis) -> Space:
         orders = self._orders(derivative)
         refuse_if(any(n and b.pieces is None for n, b in zip(orders, self._bases)), "derivative")
         return Space(self._bases, sites.levels, orders, np.nan)
 
-    def _sites(self, x: Any, exposure: Any = None) -> Sites:
-        sites = super()._sites(x, exposure)
+    def _sites(self, x: TableLike, exposure: TableLike = None, offset: TableLike = None) -> Sites:
+        sites = super()._sites(x, exposure, offset)
         for axis, basis in enumerate(self._bases):
             if x is not None and isinstance(basis.spec, Whittaker):
                 at = np.asarray((sites.levels or sites.table._source.codes)[axis])
@@ -129,17 +83,15 @@ class SmoothFit(Surface):
                     )
         return sites
 
-    def _evaluator(self, sites: Sites, derivative: Any, coef: Array) -> Writer:
+    def _evaluator(self, sites: Sites, derivative: PerAxis, coef: Array) -> Writer:
         return partial(self._space(sites, derivative).write, coef)
 
-    def _variances(self, sites: Sites, derivative: Any) -> Writer:
+    def _variances(self, sites: Sites, derivative: PerAxis) -> Writer:
         space = self._space(sites, derivative)
-        if self.approximate and sites.table._source.size <= self._solution.EXACT_VARIANCES:
-            return partial(self._solution.write_variances, space)
+        solution, count = self._solution, sites.table._source.size
+        if isinstance(solution, IterativeSolution) and count <= solution.EXACT_VARIANCES:
+            return partial(solution.write_variances, space)
         return partial(space.write, self._covariance, squared=True)
-
-    def _draws(self, count: int, rng: np.random.Generator) -> Array:
-        return self._solution.draw(count, rng)
 
     def _exact_axes(self) -> list[bool]:
         return [isinstance(spec, Factor) for spec in self.bases]
@@ -147,7 +99,7 @@ class SmoothFit(Surface):
     def _periods(self) -> list[tuple[float, float] | None]:
         return [getattr(spec, "period", None) for spec in self.bases]
 
-    def decompose(self, x: Any = None) -> Decomposition:
+    def decompose(self, x: TableLike = None) -> Decomposition:
         """Split the smooth, on the link scale, into a mean, main effects and an interaction.
 
         Averages are over the positions in `x` (by default the data's own), each axis by itself.
@@ -159,7 +111,7 @@ class SmoothFit(Surface):
                 self._coef, sites, self._space(sites, None), self._filled, self._threads
             )
 
-    def design(self, x: Any = None, *, derivative: Any = None) -> Any:
+    def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> "csr_array":
         """The sparse matrix that maps ``coef.ravel()`` to the linear predictor at `x`, raveled."""
         sites = self._sites(x)
         source, space = sites.table._source, self._space(sites, derivative)
@@ -169,51 +121,11 @@ class SmoothFit(Surface):
             return design_matrix(space.rows([np.asarray(code) for code in source.codes]))
         return sparse_kron([rows.sparse() for rows in space.rows([slice(None)] * source.ndim)])
 
-    def penalties(self) -> list[Any]:
+    def penalties(self) -> list["csr_array"]:
         """One sparse penalty per axis, before `lam`, in the order of ``coef.ravel()``."""
-        penalty = Penalty(self._bases)
-        return [penalty.sparse(axis) for axis in range(len(self._bases))]
+        return [self._model.structure.sparse(axis) for axis in range(len(self._bases))]
 
-    def refit(self, y: Any) -> Any:
-        """Fit new responses at the same `lam`; a Gaussian fit reuses its factorisation.
-
-        `y` has the shape of the data, or one more axis at the end for a list of fits.
-        Cells that were missing stay missing.
-        """
-        tables, several = self._responses(y)
-        with serial_blas:
-            fits = [self._refitted(table) for table in tables]
-        return fits if several else fits[0]
-
-    def _refitted(self, table: Table) -> "SmoothFit":
-        settings = replace(
-            self._settings,
-            lam=self._lam,
-            family=self._family.frozen(),
-            solver=self.solver,
-        )
-        smoother = Smoother(
-            table._source, Space(self._bases, self._levels), settings, self._threads
-        )
-        with table._naming_cells():
-            if settings.reweighted:
-                fitted = smoother.run()
-            else:
-                equations = gaussian_equations(
-                    table._source,
-                    smoother.space,
-                    self._solution.penalty,
-                    self._threads,
-                    self._equations,
-                )
-                fitted = smoother.reusing(self._solution, equations, self.solver)
-        self._require_same_gaps(fitted.n_obs)
-        kept = ("_axes", "_workers", "_form", "_bases", "_levels", "_scales", "_support")
-        return self._of(
-            fitted, settings, _table=table, **{name: getattr(self, name) for name in kept}
-        )
-
-    def to_scipy(self) -> Any:
+    def to_scipy(self) -> "NdBSpline":
         """The smooth, on the link scale, as a `scipy.interpolate.NdBSpline`.
 
         It agrees with `predict` outside the knots too. With a `Cyclic` axis it is NaN outside them.
@@ -230,26 +142,7 @@ class SmoothFit(Surface):
             "k": self._coef.shape,
             "lam": self._lam,
         })  # fmt: skip
-        family, facts = self._family, {"edf": text(self.edf)}
-        if family.linear:
-            facts["residual sd"] = text(self.scale**0.5)
-        else:
-            facts["dispersion"] = (
-                text(self._pearson) + " (Pearson; fixed at 1 in the fit)" * family.known_scale
-            )
-        if self.theta is not None:
-            facts["theta"] = text(self.theta)
-        if self.score == self.score:
-            facts[f"{self._settings.method.upper()} score"] = text(self.score)
-        facts["solver"] = self.solver + " (stochastic traces)" * self.approximate
-        if self._capped:
-            facts["note"] = "k is at its automatic cap, and a larger one would follow finer detail"
-        lines = "\n".join(f"{name:<12} {value}" for name, value in facts.items())
-        return Summary(f"{self!r}\n\n{axes}\n\n{lines}")
+        return Summary(f"{self!r}\n\n{axes}\n\n{self._facts()}")
 
     def __repr__(self) -> str:
-        loss = "robust" if self._family.robust else self._family.name
-        size = " x ".join(map(str, self._coef.shape))
-        state = "" if self.converged else ", NOT converged"
-        facts = f"{self.n_obs:,} observations, {size} coefficients, edf {self.edf:.1f}"
-        return f"SmoothFit: {loss}, {facts}{state}"
+        return self._headline(f"{' x '.join(map(str, self._coef.shape))} coefficients")

@@ -1,0 +1,136 @@
+"""The design matrix of some terms, which exists only for a run of rows at a time."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.sources.blocks import Block
+from tablekit._core.threads import even_slices
+from tablekit._kernels import strips
+from tablekit.terms.rows import Rows
+from tablekit.terms.term import Term
+from tablekit.terms.thin_plate import ThinPlate
+
+_RUN = 2**16  # strips that are packed at once
+_DENSE_RUN = 256  # rows whose radial functions stay in cache
+
+
+class _Slot(NamedTuple):
+    """Where a term stands among the strips; see `src/strips.pyx`."""
+
+    start: int
+    stride: int
+    slot: int
+
+
+class Packed(NamedTuple):
+    """A run of rows."""
+
+    firsts: Array
+    values: Array
+    last: list[Rows]  # the factors of the last term that is in strips
+
+
+class Design:
+    """Coefficients run through the terms in order. `columns` says what a block's codes are."""
+
+    def __init__(
+        self, terms: Sequence[Term], columns: Sequence[Hashable], derivative: Sequence[int] = ()
+    ) -> None:
+        self.terms, self.derivative = terms, derivative
+        self.places = [[columns.index(name) for name in term.columns] for term in terms]
+        ends = list(accumulate((term.size for term in terms), initial=0))
+        self.slices, self.size = [slice(*pair) for pair in pairwise(ends)], ends[-1]
+        self.dense = [i for i, term in enumerate(terms) if term.dense]
+        self.slots: dict[int, _Slot] = {}
+        folds, widths = [np.empty(0, np.intp)], list[int]()
+        for i, term in enumerate(terms):
+            if not term.dense:
+                *leading, last = term.rows([np.zeros(1)] * max(len(term.columns), 1))
+                width = last.values.shape[1]
+                count = -(-width // 4)
+                stride = last.size + 4 * count - 1
+                self.slots[i] = _Slot(sum(map(len, folds)), stride, len(widths))
+                widths += [width] * count * math.prod(own.values.shape[1] for own in leading)
+                lines = np.arange(ends[i], ends[i + 1], last.size)[:, None]
+                folds.append((lines + np.arange(stride) % last.size).ravel())
+        self.fold = np.concatenate(folds)  # the coefficient at each padded place
+        self.widths = np.array(widths, np.intp)
+
+    def runs(self, n: int, n_vectors: int = 1) -> list[slice]:
+        size = _DENSE_RUN if self.dense else _RUN // max(len(self.widths), n_vectors // 4, 1)
+        return even_slices(n, max(size, 64))
+
+    def _arguments(self, i: int, codes: Sequence[Array]) -> tuple[list[Array], Sequence[int]]:
+        x = [codes[place] for place in self.places[i]] or [np.ones(len(codes[0]))]
+        return x, self.derivative and [self.derivative[place] for place in self.places[i]]
+
+    def factors(self, i: int, codes: Sequence[Array]) -> list[Rows]:
+        return self.terms[i].rows(*self._arguments(i, codes))
+
+    def packed(self, codes: Sequence[Array]) -> Packed:
+        shape = len(codes[0]), len(self.widths)
+        firsts, values, factors = np.empty(shape, np.int32), np.empty((*shape, 4)), list[Rows]()
+        for i, slot in self.slots.items():
+            strips.pack(factors := self.factors(i, codes), *slot, firsts, values)
+        return Packed(firsts, values, factors)
+
+    def multiplier(self, coef: Array) -> Callable[[Sequence[Array], Packed], Array]:
+        """A function that gives ``coef @ X.T`` for a run, where `coef` has a row for each vector."""
+        padded = np.ascontiguousarray(coef[:, self.fold])
+        weights = {i: coef[:, self.slices[i]].T for i in self.dense}
+        for i, term in enumerate(self.terms):
+            if isinstance(term, ThinPlate):
+                weights[i] = term.basis.mixing @ weights[i]
+
+        def times(codes: Sequence[Array], packed: Packed) -> Array:
+            total = strips.gather(packed.firsts, packed.values, padded)
+            for i, own in weights.items():
+                if isinstance(term := self.terms[i], ThinPlate):
+                    total += term.times(own, *self._arguments(i, codes)).T
+                else:
+                    total += own.T @ self.factors(i, codes)[0].values.T
+            return total
+
+        return times
+
+    def evaluator(self, coef: Array) -> Callable[[Sequence[Array]], Iterator[tuple[slice, Array]]]:
+        """A function that yields ``coef @ X.T``, run by run."""
+        times = self.multiplier(coef)
+
+        def evaluate(codes: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
+            for run in self.runs(len(codes[0]), len(coef)):
+                own = [code[run] for code in codes]
+                yield run, times(own, self.packed(own))
+
+        return evaluate
+
+    def writer(
+        self,
+        coef: Array,
+        levels: Sequence[Array] | None = None,
+        finish: Callable[[Array], Array] = lambda values: values[0],
+    ) -> Callable[[Block, Array], None]:
+        """A function that writes what `finish` makes of a block's values, vectors x rows."""
+        evaluate = self.evaluator(np.atleast_2d(coef))
+
+        def write(block: Block, out: Array) -> None:
+            flat = out if levels is None else np.empty(out.size)
+            for run, values in evaluate(points_of(block, levels)):
+                flat[run] = finish(values)
+            if levels is not None:
+                out[...] = flat.reshape(out.shape)
+
+        return write
+
+
+def points_of(block: Block, levels: Sequence[Array] | None) -> Sequence[Array]:
+    """Each column's values in a block of points, or of a grid with these coordinates."""
+    if levels is None:
+        return block.codes
+    placed = (x[code] for x, code in zip(levels, block.codes))
+    return [x.ravel() for x in np.broadcast_arrays(*placed)]

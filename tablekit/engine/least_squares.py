@@ -1,0 +1,95 @@
+"""Penalised least squares for one model, with `lam` chosen: the step that every loss repeats."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.loss import Loss
+from tablekit._core.sources.source import Source
+from tablekit.engine.model import Model
+from tablekit.engine.selection import Criterion, Search
+from tablekit.engine.solvers.protocol import AnyEquations, Request, Solution, Solver
+
+TOL = 1e-3
+MAX_ITER = 200
+AnyModel = Model[Any]  # whose Gram matrix only it reads
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    method: str = "reml"
+    family: Loss = field(default_factory=Gaussian)
+    solver: str = "auto"
+    tol: float = TOL
+    max_iter: int = MAX_ITER
+    seed: int = 0
+
+
+def first_equations(
+    source: Source, model: AnyModel, workers: int, known: AnyEquations | None = None
+) -> tuple[AnyModel, AnyEquations]:
+    """About the unpenalised fit, with a second pass if moving there cancelled too many digits.
+
+    Also returns the model as those equations determine it.
+    """
+    raw = model.accumulate(source, workers, None, known and known.gram)[0]
+    model = model.determined(raw)
+    equations = model.detrended(raw)
+    if equations.squares < 1e-3 * raw.squares:
+        again = model.accumulate(source, workers, (equations.origin, Gaussian()), raw.gram)[0]
+        equations = model.detrended(again)
+    return model, equations
+
+
+class LeastSquares:
+    """The first `equations` settle the `model`'s overlaps, and which solver serves it."""
+
+    def __init__(
+        self,
+        model: AnyModel,
+        settings: Settings,
+        workers: int,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.model, self.settings, self.workers, self.tick = model, settings, workers, tick
+        self.solver_name = settings.solver
+
+    def equations(self, source: Source) -> AnyEquations:
+        self.model, equations = first_equations(source, self.model, self.workers)
+        settings = self.settings
+        request = Request(settings.solver, settings.method, not settings.family.least_squares)
+        self.solver_name = self.model.choose_solver(equations, request)
+        return equations
+
+    def solver(self, equations: AnyEquations, earlier: Solution | None = None) -> Solver:
+        solver = self.model.solver(self.solver_name, equations, self.workers, self.settings.seed)
+        solver.resume(earlier)
+        return solver
+
+    def criterion(self, equations: AnyEquations) -> Criterion:
+        return Criterion(
+            method=self.settings.method,
+            squares=equations.squares,
+            n_obs=equations.n_obs,
+            nullity=self.model.nullity,
+            rounding=equations.rounding,
+            known_scale=self.settings.family.known_scale,
+        )
+
+    def search(
+        self, equations: AnyEquations, earlier: Solution | None = None, slack: float = 1.0
+    ) -> Search:
+        log_range = self.model.log_range(equations)
+        return Search(
+            solver=self.solver(equations, earlier),
+            criterion=self.criterion(equations),
+            lam=self.model.capped(self.model.wanted, log_range),
+            log_range=log_range,
+            tol=self.settings.tol * slack,
+            tick=self.tick,
+        )
+
+    def rough_fit(self, source: Source, earlier: Solution | None = None) -> Solution:
+        """A start needs only the right region of lam."""
+        return self.search(self.equations(source), earlier).step().solution

@@ -1,0 +1,187 @@
+"""What the fitting loops know of a model, and the model of one tensor product."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.losses.loss import Loss
+from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.source import Source
+from tablekit.engine import solvers, tensor_equations
+from tablekit.engine.equations import Equations
+from tablekit.engine.solvers.protocol import Request, Solution, Solver
+from tablekit.engine.tensor_equations import TensorGram
+from tablekit.terms.tensor import Tensor
+from tablekit.terms.tensor_basis import Space
+from tablekit.terms.term import Term
+
+Gram = TypeVar("Gram")
+Writer = Callable[[Block, Array], None]
+
+
+class Usage(NamedTuple):
+    """How much a fit asks of a term's basis; with a copy for each level, the most that one does."""
+
+    edf: float
+    lam: Array
+    weight: float
+
+
+class Model(Generic[Gram]):
+    """Terms, with `wanted` for their `lam`: NaN where it is to be chosen, 0 for no penalty."""
+
+    terms: Sequence[Term]
+    wanted: Array
+    shape: tuple[int, ...]  # of the coefficients
+    response = "y"  # its name in messages
+
+    def accumulate(
+        self,
+        source: Source,
+        workers: int,
+        at: tuple[Array, Loss] | None = None,
+        known: Gram | None = None,
+    ) -> tuple[Equations[Gram], float]:
+        """The equations about some coefficients, with a loss's weights there; and its deviance.
+
+        A Gram matrix that is `known` is not summed again.
+        """
+        raise NotImplementedError
+
+    def times(self, gram: Gram, coef: Array) -> Array:
+        raise NotImplementedError
+
+    def size_of(self, equations: Equations[Gram], coef: Array) -> float:
+        """Of the values that these coefficients add up, which sets their rounding."""
+        raise NotImplementedError
+
+    def determined(self, equations: Equations[Gram]) -> Self:
+        """The model without the directions that neither these data nor a penalty hold."""
+        return self
+
+    def unpenalised_fit(self, equations: Equations[Gram]) -> Array:
+        raise NotImplementedError
+
+    @property
+    def nullity(self) -> int:
+        """How many directions are not penalised."""
+        raise NotImplementedError
+
+    @property
+    def constant(self) -> Array:
+        """Coefficients that give one everywhere."""
+        raise NotImplementedError
+
+    def log_range(self, equations: Equations[Gram]) -> tuple[Array, Array]:
+        """For each penalty, log lam that hardly smooths, and that leaves little."""
+        raise NotImplementedError
+
+    def penalty(self, lam: Array, coef: Array) -> float:
+        raise NotImplementedError
+
+    def choose_solver(self, equations: Equations[Gram], request: Request) -> str:
+        raise NotImplementedError
+
+    def solver(self, name: str, equations: Equations[Gram], workers: int, seed: int) -> Solver:
+        raise NotImplementedError
+
+    def evaluator(self, coef: Array) -> Writer:
+        """A function that writes the linear predictor, without any offset."""
+        raise NotImplementedError
+
+    def variances(self, solution: Solution) -> Writer:
+        """Likewise for its variance, at unit scale."""
+        raise NotImplementedError
+
+    def usage(self, solution: Solution, term: Term) -> Usage:
+        raise NotImplementedError
+
+    def at(self, lam: Array) -> Self:
+        """The model with nothing left to choose."""
+        other = copy.copy(self)
+        other.wanted = lam
+        return other
+
+    def capped(self, lam: Array, log_range: tuple[Array, Array]) -> Array:
+        """Beyond this cap the fit is its limit to rounding."""
+        return np.minimum(lam, np.exp(log_range[1] + 32))
+
+    def about(self, equations: Equations[Gram], origin: Array) -> Equations[Gram]:
+        return equations.about(origin, self, self.size_of(equations, origin))
+
+    def detrended(self, equations: Equations[Gram]) -> Equations[Gram]:
+        """About the best unpenalised fit, so that an offset or a steep trend costs no digits."""
+        return self.about(equations, equations.origin + self.unpenalised_fit(equations))
+
+    def predictor(self, coef: Array) -> Callable[[Block], Array]:
+        """A function that gives a block's linear predictor, with its offset."""
+        write = self.evaluator(coef)
+
+        def eta(block: Block) -> Array:
+            values = Source.piece(write, block)
+            return values if block.offset is None else np.add(values, block.offset, out=values)
+
+        return eta
+
+
+class TensorModel(Model[TensorGram]):
+    """One tensor product, on points or on a table whose levels lie at `levels`."""
+
+    def __init__(self, term: Tensor, lam: Array, levels: Sequence[Array] | None = None) -> None:
+        self.terms, self.structure, self.space = [term], term.penalty, Space(term.bases, levels)
+        self.shape, self.response = self.structure.shape, "table" if levels else "y"
+        self.wanted = np.zeros(term.n_lam)
+        self.wanted[self.structure.axes] = lam[self.structure.axes]
+
+    def accumulate(
+        self,
+        source: Source,
+        workers: int,
+        at: tuple[Array, Loss] | None = None,
+        known: TensorGram | None = None,
+    ) -> tuple[Equations[TensorGram], float]:
+        return tensor_equations.accumulate(source, self.space, self.structure, workers, at, known)
+
+    def times(self, gram: TensorGram, coef: Array) -> Array:
+        return tensor_equations.times(self.structure, gram, coef)
+
+    def size_of(self, equations: Equations[TensorGram], coef: Array) -> float:
+        return float(np.abs(coef).max())
+
+    def unpenalised_fit(self, equations: Equations[TensorGram]) -> Array:
+        return tensor_equations.null_solver(self.structure, equations.gram)(equations.rhs)
+
+    @property
+    def nullity(self) -> int:
+        return self.structure.nullity(self.wanted)
+
+    @property
+    def constant(self) -> Array:
+        return np.ones(self.shape)
+
+    def log_range(self, equations: Equations[TensorGram]) -> tuple[Array, Array]:
+        return self.structure.log_range(equations.weight)
+
+    def penalty(self, lam: Array, coef: Array) -> float:
+        return self.structure.value(lam, coef)
+
+    def choose_solver(self, equations: Equations[TensorGram], request: Request) -> str:
+        return solvers.choose(request, isinstance(equations.gram, float), self.structure)
+
+    def solver(
+        self, name: str, equations: Equations[TensorGram], workers: int, seed: int
+    ) -> Solver:
+        return solvers.SOLVERS[name](equations, self.structure, workers, seed)
+
+    def evaluator(self, coef: Array) -> Writer:
+        return partial(self.space.write, coef)
+
+    def variances(self, solution: Solution) -> Writer:
+        return partial(self.space.write, solution.covariance(), squared=True)
+
+    def usage(self, solution: Solution, term: Term) -> Usage:
+        return Usage(solution.edf, solution.lam, solution.equations.weight)

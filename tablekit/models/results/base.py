@@ -1,0 +1,399 @@
+"""What every fitted model offers, whatever its terms."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import Array
+from tablekit._core.display import text
+from tablekit._core.fit import Fit
+from tablekit._core.losses.loss import Loss
+from tablekit._core.refusals import refuse_if
+from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.source import Source
+from tablekit._core.threads import cached, serial_blas
+from tablekit._core.typing import Labelled, PerAxis, Seed, TableLike, Writable
+from tablekit.engine.irls import Fitted
+from tablekit.engine.least_squares import AnyModel, Settings
+from tablekit.engine.model import Writer
+from tablekit.engine.solvers.protocol import AnyEquations, Solution
+from tablekit.models.positions import Sites
+from tablekit.models.results.likelihood import Likelihood
+from tablekit.terms.coordinates import Scale
+
+RESIDUAL_KINDS = ("response", "working", "pearson", "deviance")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelFit(Fit):
+    _model: AnyModel
+    _coef: Array
+    _lam: Array
+    _equations: AnyEquations
+    _settings: Settings
+    _family: Loss
+    _scales: Sequence[Scale]
+    _levels: Sequence[Array] | None = None  # the coordinates of a table's levels
+    _capped: bool = False
+    _pearson: float = np.nan  # the Pearson statistic per residual degree of freedom
+    _likelihood: Likelihood | None = None  # worked out when first needed
+    edf: float
+    scale: float
+    score: float
+    n_obs: int
+    converged: bool
+    n_iter: int
+    solver: str
+
+    @classmethod
+    def _of(cls, fitted: Fitted, settings: Settings, **fields: Any) -> Self:
+        solution, wanted = fitted.solution, fitted.model.wanted
+        if not fitted.converged:
+            cure = "raise max_iter or tol"
+            if fitted.family.known_scale:
+                cure += "; all-zero counts and separated classes have no finite fit"
+            checks.warn_unconverged("the smooth", fitted.n_iter, cure)
+        fit = cls(
+            _model=fitted.model,
+            _coef=solution.coef,
+            _lam=np.where(wanted > 0, wanted, solution.lam),
+            _family=fitted.family,
+            _equations=solution.equations,
+            _settings=settings,
+            _pearson=fitted.pearson,
+            edf=solution.edf,
+            scale=1.0 if fitted.family.known_scale else fitted.pearson,
+            score=fitted.score,
+            n_obs=fitted.n_obs,
+            converged=fitted.converged,
+            n_iter=fitted.n_iter,
+            solver=fitted.solver,
+            **fields,
+        )
+        vars(fit)["_solution"] = solution
+        return fit
+
+    @cached
+    def _solution(self) -> Solution:
+        """The factorisation, which a saved fit makes again."""
+        model, equations = self._model, self._equations
+        with serial_blas:
+            solver = model.solver(self.solver, equations, self._threads, self._settings.seed)
+            return solver.factor(model.capped(self._lam, model.log_range(equations)))
+
+    @property
+    def approximate(self) -> bool:
+        """Whether `lam`, `edf` and standard errors rest on stochastic traces."""
+        return self.solver == "iterative"
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's shape."""
+        return getattr(self._family, "theta", None)
+
+    @property
+    def deviance(self) -> float:
+        """The sum of the squared deviance residuals."""
+        return self._known_likelihood().deviance
+
+    @property
+    def deviance_explained(self) -> float:
+        """The share of a constant's deviance that the fit removes."""
+        deviance, null, _ = self._known_likelihood()
+        return 1 - deviance / null if null else np.nan
+
+    @property
+    def log_likelihood(self) -> float:
+        """Given the fitted terms; NaN for quasi-Poisson and robust fits, which have none."""
+        return self._known_likelihood().log_likelihood
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, which counts `edf` and any dispersion that was estimated."""
+        return 2 * (self.edf + self._family.n_dispersions - self.log_likelihood)
+
+    def _known_likelihood(self) -> Likelihood:
+        if (known := self._likelihood) is None:
+            source, eta = self._data()._source, self._model.predictor(self._coef)
+            with serial_blas:
+                known = Likelihood.of(source, eta, self._family, self.scale, self._threads)
+            object.__setattr__(self, "_likelihood", known)
+        return known
+
+    def __getstate__(self) -> dict[str, object]:
+        self._known_likelihood()
+        return super().__getstate__()
+
+    @property
+    def _counts(self) -> bool:
+        return self._family.counts
+
+    @property
+    def _uses_blas(self) -> bool:
+        """Whether evaluation does, and so must hold it to one thread."""
+        return any(term.dense for term in self._model.terms)
+
+    def _evaluator(self, sites: Sites, derivative: PerAxis, coef: Array) -> Writer:
+        """A function that writes the model with these coefficients, on the link scale."""
+        raise NotImplementedError
+
+    def _variances(self, sites: Sites, derivative: PerAxis) -> Writer:
+        """Likewise for its variance, at unit scale."""
+        raise NotImplementedError
+
+    def _observations(self, data: TableLike, exposure: TableLike, values: bool) -> Sites:
+        """The fit's own data or those given; without `values`, only where they lie is needed."""
+        raise NotImplementedError
+
+    def _own(
+        self,
+        data: TableLike,
+        exposure: TableLike,
+        values: bool,
+        weighted: bool = False,
+        offset: TableLike = None,
+    ) -> Sites:
+        """The data, with all that the fit's own had."""
+        table, levels = self._observations(data, exposure, values)
+        table = self._complete(table, weighted)._with("offset", offset)
+        if "offset" in self._form and table._source.offset is None:
+            raise ValueError("the fit had an offset, which a saved fit leaves behind; pass offset=")
+        return Sites(table, levels)
+
+    def _scaled(self, sites: Sites, exposure: TableLike, offset: TableLike) -> Sites:
+        """With this exposure and offset, in the place of any that they have."""
+        refuse_if(exposure is not None and not self._family.counts, "exposure")
+        table, source = sites.table, sites.table._source
+        if source.exposure is not None or source.offset is not None:
+            table = table._replacing(exposure=None, offset=None)
+        return Sites(table._with("exposure", exposure)._with("offset", offset), sites.levels)
+
+    def _filled(self, sites: Sites, write: Writer, out: Writable | None = None) -> Labelled:
+        table = sites.table
+        if not table._source.size:
+            return table._labelled(np.empty(0))
+        if out is not None:
+            table = table._guarding(self._inputs)
+        with table._naming_cells(), serial_blas if self._uses_blas else nullcontext():
+            return table._labelled(table._source.fill(write, self._threads, out))
+
+    def _described(
+        self, result: Labelled, sites: Sites, derivative: PerAxis, link: bool
+    ) -> Labelled:
+        """Name a result, unless a link, a derivative or a rate gives it other units."""
+        if not (self._axes.quantity or self._axes.units):
+            return result
+        rate = ("exposure" in self._form) != (sites.table._source.exposure is not None)
+        other = rate or any(self._orders(derivative)) or (link and not self._family.linear)
+        return result if other else self._axes.described(result)
+
+    def _orders(self, derivative: PerAxis) -> list[int]:
+        orders = self._axes.per_axis("derivative", derivative)
+        return [0 if order is None else checks.integer("derivative", order, 0) for order in orders]
+
+    def _means(
+        self, sites: Sites, derivative: PerAxis, link: bool, coef: Array | None = None
+    ) -> Writer:
+        family, level = self._family, not any(self._orders(derivative))
+        if not (family.linear or link or level):
+            return self._slopes(sites, derivative)
+        evaluate = self._evaluator(sites, derivative, self._coef if coef is None else coef)
+
+        def write(block: Block, out: Array) -> None:
+            evaluate(block, out)
+            if block.offset is not None and level:
+                out += block.offset
+            if not family.linear and not link:
+                out[...] = family.mean(out, block.exposure)
+            elif block.exposure is not None and level:
+                with np.errstate(divide="ignore"):
+                    out += np.log(block.exposure)
+
+        return write
+
+    def _slopes(self, sites: Sites, derivative: PerAxis) -> Writer:
+        """A first derivative of the mean, by the chain rule."""
+        if sum(self._orders(derivative)) > 1:
+            raise ValueError(
+                "higher derivatives are available on the link scale only; pass link=True"
+            )
+        family, level, slope = (
+            self._family,
+            self._means(sites, None, False),
+            self._means(sites, derivative, True),
+        )
+
+        def write(block: Block, out: Array) -> None:
+            slope(block, out)
+            out *= family.link.slope(Source.piece(level, block))
+
+        return write
+
+    def _errors(self, sites: Sites, derivative: PerAxis, link: bool) -> Writer:
+        family, deviation = self._family, self.scale**0.5
+        plain = link or family.linear
+        if not plain and any(self._orders(derivative)):
+            raise ValueError(
+                "a derivative has a standard error on the link scale only; pass link=True"
+            )
+        with serial_blas:
+            variances = self._variances(sites, derivative)
+        means = None if plain else self._means(sites, None, False)
+
+        def write(block: Block, out: Array) -> None:
+            variances(block, out)
+            np.sqrt(np.maximum(out, 0, out=out), out=out)
+            out *= deviation * (family.link.slope(Source.piece(means, block)) if means else 1)
+
+        return write
+
+    def _predicted(
+        self, sites: Sites, derivative: PerAxis, link: bool, out: Writable | None = None
+    ) -> Labelled:
+        result = self._filled(sites, self._means(sites, derivative, link), out)
+        return self._described(result, sites, derivative, link)
+
+    def _standard_error(
+        self, sites: Sites, derivative: PerAxis, link: bool, out: Writable | None = None
+    ) -> Labelled:
+        result = self._filled(sites, self._errors(sites, derivative, link), out)
+        return self._described(result, sites, derivative, link)
+
+    def _interval(
+        self, sites: Sites, level: float, kind: str, derivative: PerAxis, link: bool
+    ) -> tuple[Labelled, Labelled]:
+        tail = (1 - checks.probability("level", level)) / 2
+        if checks.choice("kind", kind, ("mean", "observation")) == "mean":
+            bounds = self._bounds_of_mean(sites, tail, derivative, link)
+        elif any(self._orders(derivative)) or (link and not self._family.linear):
+            raise ValueError("kind='observation' is on the scale of the data, with no derivative")
+        else:
+            bounds = self._bounds_of_observation(sites, tail)
+        low, high = (self._filled(sites, write) for write in bounds)
+        return (
+            self._described(low, sites, derivative, link),
+            self._described(high, sites, derivative, link),
+        )
+
+    def _bounds_of_mean(
+        self, sites: Sites, tail: float, derivative: PerAxis, link: bool
+    ) -> list[Writer]:
+        from scipy.special import ndtri
+
+        family, plain = self._family, link or self._family.linear
+        if not plain and any(self._orders(derivative)):
+            raise ValueError("a derivative has an interval on the link scale only; pass link=True")
+        centre, error = self._means(sites, derivative, True), self._errors(sites, derivative, True)
+
+        def bound(reach: float) -> Writer:
+            def write(block: Block, out: Array) -> None:
+                centre(block, out)
+                out += reach * Source.piece(error, block)
+                if not plain:
+                    out[...] = family.mean(out)
+
+            return write
+
+        return [bound(ndtri(tail)), bound(-ndtri(tail))]
+
+    def _bounds_of_observation(self, sites: Sites, tail: float) -> list[Writer]:
+        """The family's quantiles, with the variance of the fitted mean added to its own."""
+        family, scale = self._family, self.scale
+        means, errors = self._means(sites, None, False), self._errors(sites, None, False)
+
+        def bound(level: float) -> Writer:
+            def write(block: Block, out: Array) -> None:
+                means(block, out)
+                with np.errstate(all="ignore"):
+                    noise = family.variance(out) / (1 if block.weights is None else block.weights)
+                    variance = scale * noise + Source.piece(errors, block) ** 2
+                    out[...] = family.quantile(level, out, variance)
+
+            return write
+
+        return [bound(tail), bound(1 - tail)]
+
+    def _sample(self, sites: Sites, size: int, link: bool, rng: Seed) -> Array:
+        source, size = sites.table._source, checks.integer("size", size, 1)
+        checks.require_memory(
+            float(size) * (source.size + 2 * self._coef.size), f"{size} draws", "take fewer"
+        )
+        with serial_blas:
+            draws = self._coef + self.scale**0.5 * self._solution.draw(size, checks.generator(rng))
+            means = (self._means(sites, None, link, np.ascontiguousarray(coef)) for coef in draws)
+            return np.stack([source.fill(write, self._threads) for write in means])
+
+    def fitted(
+        self,
+        data: TableLike = None,
+        *,
+        exposure: TableLike = None,
+        offset: TableLike = None,
+        out: Writable | None = None,
+    ) -> Labelled:
+        """The fitted mean in the shape of the data, with gaps filled, and exposure and offset.
+
+        Parameters
+        ----------
+        data, exposure, offset : optional
+            What a saved fit has left behind: the table or frame; for points, ``(x, y)`` or
+            ``(x, y, weights)``.
+        out : array, optional
+            Where to write the result, such as a memory map.
+        """
+        sites = self._own(data, exposure, values=False, offset=offset)
+        return self._axes.described(self._filled(sites, self._means(sites, None, False), out))
+
+    def residuals(
+        self,
+        data: TableLike = None,
+        *,
+        kind: str = "response",
+        exposure: TableLike = None,
+        offset: TableLike = None,
+        out: Writable | None = None,
+    ) -> Labelled:
+        """Residuals in the shape of the data.
+
+        `kind` is ``"response"``, ``"working"``, ``"pearson"`` or ``"deviance"``, and may be given
+        by position. The other arguments are those of `fitted`.
+        """
+        data, kind = (None, data) if isinstance(data, str) else (data, kind)
+        weighted = checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
+        sites = self._own(data, exposure, values=True, weighted=weighted, offset=offset)
+        family, means = self._family, self._means(sites, None, False)
+
+        def write(block: Block, out: Array) -> None:
+            means(block, out)
+            out[...] = family.residuals(kind, block, out)
+
+        result = self._filled(sites, write, out)
+        return self._axes.described(result) if kind == "response" else result
+
+    def _facts(self, **more: str) -> str:
+        """The lines of a summary that every model has."""
+        family, facts = self._family, {"edf": text(self.edf)}
+        if family.linear:
+            facts["residual sd"] = text(self.scale**0.5)
+        else:
+            fixed = " (Pearson; fixed at 1 in the fit)" * family.known_scale
+            facts["dispersion"] = text(self._pearson) + fixed
+        if self.theta is not None:
+            facts["theta"] = text(self.theta)
+        facts |= more
+        if self.score == self.score:
+            facts[f"{self._settings.method.upper()} score"] = text(self.score)
+        facts["solver"] = self.solver + " (stochastic traces)" * self.approximate
+        if self._capped:
+            facts["note"] = "k is at its automatic cap, and a larger one would follow finer detail"
+        return "\n".join(f"{name:<12} {value}" for name, value in facts.items())
+
+    def _headline(self, size: str, plain: str = "gaussian, ") -> str:
+        family = self._family
+        loss = "robust, " if family.robust else plain if family.linear else f"{family.name}, "
+        facts = f"{self.n_obs:,} observations, {size}, edf {self.edf:.1f}"
+        return f"{type(self).__name__}: {loss}{facts}{'' if self.converged else ', NOT converged'}"

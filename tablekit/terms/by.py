@@ -1,0 +1,65 @@
+"""Terms that another column multiplies, or copies for each of its levels."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.threads import cached
+from tablekit.terms.rows import Rows
+from tablekit.terms.tensor import Levels
+from tablekit.terms.term import Term, TermModes, single
+
+
+class Multiplied(Term):
+    """A term times a numeric column, which comes last among its columns."""
+
+    def __init__(self, inner: Term, by: Hashable) -> None:
+        self.inner, self.name, self.columns = inner, inner.name, (*inner.columns, by)
+        self.size, self.n_lam, self.smooth = inner.size, inner.n_lam, inner.smooth
+
+    def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
+        return [single(x[-1]), *self.inner.rows(x[:-1], derivative[:-1])]
+
+    @property
+    def modes(self) -> TermModes:
+        return self.inner.modes
+
+    def centring(self, totals: Array) -> list[tuple[Array, Array]]:
+        # The multiplier may sum to zero, so a sum over the observations would fix nothing.
+        return [] if self.smooth else self.inner.centring(totals)
+
+
+class ByLevel(Term):
+    """A copy of a smooth, with its own `lam`, for each level of a column that comes last."""
+
+    smooth = True
+
+    def __init__(self, inner: Term, levels: Levels) -> None:
+        self.inner, self.levels, self.name = inner, levels, inner.name
+        self.columns = (*inner.columns, *levels.columns)
+        self.size, self.n_lam = levels.size * inner.size, levels.size * inner.n_lam
+
+    def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
+        return [*self.levels.rows(x[-1:]), *self.inner.rows(x[:-1], derivative[:-1])]
+
+    @cached
+    def _modes(self) -> TermModes:
+        copies, (roughness, *maps) = np.eye(self.levels.size), self.inner.modes
+        vectors, inverse = (one if one is None else np.kron(copies, one) for one in maps)
+        return TermModes(np.kron(copies, roughness), vectors, inverse)
+
+    @property
+    def modes(self) -> TermModes:
+        return self._modes
+
+    @property
+    def constant(self) -> Array | None:
+        one = self.inner.constant
+        return None if one is None else np.tile(one, self.levels.size)
+
+    def centring(self, totals: Array) -> list[tuple[Array, Array]]:
+        if (one := self.constant) is None:
+            return []
+        within = np.eye(self.levels.size).repeat(self.inner.size, axis=1)
+        return [(one, totals), *((one * level, totals * level) for level in within)]

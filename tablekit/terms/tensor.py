@@ -1,0 +1,107 @@
+"""Terms that are products of one basis per column: splines, and the levels of factors."""
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.threads import cached
+from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.bases import Factor
+from tablekit.terms.rows import Rows
+from tablekit.terms.tensor_penalty import Penalty
+from tablekit.terms.term import LabelColumn, Term, TermModes
+
+
+class Tensor(Term):
+    smooth = True
+
+    def __init__(self, name: str, columns: Sequence[Hashable], bases: Sequence[Compiled]) -> None:
+        self.name, self.columns, self.bases = name, tuple(columns), bases
+        self.size, self.n_lam = math.prod(basis.size for basis in bases), len(bases)
+
+    @cached
+    def penalty(self) -> Penalty:
+        return Penalty(self.bases)
+
+    def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
+        orders = derivative or [0] * len(x)
+        return [basis.rows(own, order, np.nan) for basis, own, order in zip(self.bases, x, orders)]
+
+    @cached
+    def _modes(self) -> TermModes:
+        axes = self.penalty.modes
+        roughness = np.reshape(np.meshgrid(*self.penalty.values, indexing="ij"), (len(axes), -1))
+        if all(axis.vectors is None for axis in axes):
+            return TermModes(roughness)
+        vectors, inverse = (reduce(np.kron, factors) for factors in zip(*self._factors))
+        return TermModes(roughness, vectors, inverse)
+
+    @property
+    def modes(self) -> TermModes:
+        return self._modes
+
+    @property
+    def _factors(self) -> list[tuple[Array, Array]]:
+        return [
+            (np.eye(len(values)),) * 2 if vectors is None or inverse is None else (vectors, inverse)
+            for values, vectors, inverse in self.penalty.modes
+        ]
+
+    @property
+    def constant(self) -> Array:
+        return np.ones(self.size)
+
+    def smoothest(self, lam: Array, count: int) -> tuple[Array, Array, Array]:
+        """Without the modes of the whole product, which can be too many to hold."""
+        penalties = self.penalty.spectrum(lam).total.ravel()
+        chosen = np.argsort(penalties, kind="stable")[:count]
+        vectors = inverse = np.ones((len(chosen), 1))
+        for place, own in zip(np.unravel_index(chosen, self.penalty.shape), self._factors):
+            vectors, inverse = (
+                (so_far[:, :, None] * factor[place, None]).reshape(len(chosen), -1)
+                for so_far, factor in ((vectors, own[0].T), (inverse, own[1]))
+            )
+        return penalties[chosen], vectors, inverse
+
+
+class Levels(Tensor):
+    """An effect for each combination of labels that occurs: `cells`, in a table of `shape`."""
+
+    smooth = False
+
+    def __init__(
+        self,
+        name: str,
+        columns: Sequence[LabelColumn],
+        shape: Sequence[int],
+        cells: Array,
+        counts: Array,
+    ) -> None:
+        super().__init__(name, columns, [Compiled(Factor(), len(cells), 1, levels=cells)])
+        self.shape, self.cells, self.counts = tuple(shape), cells, counts
+
+    def find(self, x: Sequence[Array]) -> tuple[Array, Array]:
+        """Each row's level, and whether it has one."""
+        cells = cells_of(x, self.shape)
+        if self.size == math.prod(self.shape):
+            return np.fmax(cells, 0).astype(np.intp), cells == cells
+        levels = np.searchsorted(self.cells, cells).clip(max=self.size - 1)
+        return levels, self.cells[levels] == cells
+
+    def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
+        levels, found = self.find(x)
+        return [Rows(levels, np.where(found, 1.0, np.nan)[:, None], self.size)]
+
+    def centring(self, totals: Array) -> list[tuple[Array, Array]]:
+        return [(self.constant, self.constant)]
+
+
+def cells_of(x: Sequence[Array], shape: Sequence[int]) -> Array:
+    """The place in a table, in C order, of each combination of level numbers."""
+    cells = x[0]
+    for codes, size in zip(x[1:], shape[1:]):
+        cells = cells * size + codes
+    return cells
