@@ -18,9 +18,13 @@ from tablekit.tables.rank import RankSelection, select_rank
 
 if TYPE_CHECKING:
     from tablekit import plot
+    from tablekit.models.gam.gam import gam
+    from tablekit.models.gam.specs import fe, s, te
     from tablekit.models.positions import grid
     from tablekit.models.results.decomposition import Decomposition
+    from tablekit.models.results.gam import GamFit
     from tablekit.models.results.smooth import SmoothFit
+    from tablekit.models.results.term import TermFit
     from tablekit.models.results.thin_plate import ThinPlateFit
     from tablekit.models.smoothers import smooth_points, smooth_table
     from tablekit.models.thin_plate import thin_plate
@@ -35,6 +39,7 @@ __all__ = [
     "Decomposition",
     "DisconnectedWarning",
     "Factor",
+    "GamFit",
     "GroupedFit",
     "Nonadditivity",
     "PSpline",
@@ -43,11 +48,14 @@ __all__ = [
     "SmoothFit",
     "Table",
     "TableFit",
+    "TermFit",
     "ThinPlateFit",
     "Whittaker",
     "additive",
     "bilinear",
     "datasets",
+    "fe",
+    "gam",
     "grid",
     "linalg",
     "load",
@@ -55,15 +63,21 @@ __all__ = [
     "median_polish_groups",
     "nonadditivity",
     "plot",
+    "s",
     "select_rank",
     "smooth_points",
     "smooth_table",
+    "te",
     "thin_plate",
 ]
 
 
 # The smoothers are half of the time that importing would take, so they load on first use.
 _LAZY = {
+    "models.gam.gam": ("gam",),
+    "models.gam.specs": ("fe", "s", "te"),
+    "models.results.gam": ("GamFit",),
+    "models.results.term": ("TermFit",),
     "saving": ("load",),
     "terms.bases": ("Cubic", "Cyclic", "Factor", "PSpline", "Whittaker"),
     "models.results.decomposition": ("Decomposition",),

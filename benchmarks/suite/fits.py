@@ -26,6 +26,18 @@ def mortality(fitter, **options):
     return on(fitter, deaths, family="poisson", exposure=exposure, **options)
 
 
+def gam(n, n_smooths, family="gaussian"):
+    terms = [*(tk.s(f"x{i}", k=20) for i in range(n_smooths)), tk.fe("g"), "z"]
+    return on(tk.gam, inputs.several_terms(n, n_smooths, family=family), "y", terms, family=family)
+
+
+def gam_with_core():
+    terms = [tk.te("a", "b", k=25), tk.s("x", k=10), tk.fe("g")]
+    return on(
+        tk.gam, inputs.surface_and_terms(50_000, 0, counts=True), "y", terms, family="poisson"
+    )
+
+
 CASES = {
     "polish tiny": lambda: on(tk.median_polish, inputs.two_way(12, 7)),
     "polish square": lambda: on(tk.median_polish, inputs.two_way(2000, 2000)),
@@ -55,6 +67,11 @@ CASES = {
     "Whittaker": lambda: on(
         tk.smooth_table, inputs.image(200_000, 1)[:, 0], bases=tk.Whittaker(), lam=1e4
     ),
+    "gam few rows": lambda: gam(1000, 4),
+    "gam many rows": lambda: gam(1_000_000, 8),
+    "gam binary": lambda: gam(200_000, 8, "binomial"),
+    "gam many smooths": lambda: gam(100_000, 20),
+    "gam with a tensor": gam_with_core,
     "thin plate": lambda: on(tk.thin_plate, *inputs.points(10_000), k=100),
 }
 

@@ -56,6 +56,29 @@ def points(n, *, counts=False, seed=0):
     return x, rng.poisson(np.exp(1 + truth)) * 1.0 if counts else rng.normal(truth, 0.3)
 
 
+def several_terms(n, n_smooths, *, family="gaussian", seed=0):
+    """Curves of several shapes, a factor of ten levels and a slope."""
+    rng = np.random.default_rng(seed)
+    data = {f"x{i}": rng.random(n) for i in range(n_smooths)}
+    eta = sum(np.sin((2 + i % 7) * x + i) for i, x in enumerate(data.values())) / n_smooths**0.5
+    data |= {"g": rng.integers(10, size=n), "z": rng.normal(size=n)}
+    eta = eta - eta.mean() + np.linspace(-0.5, 0.5, 10)[data["g"]] + 0.3 * data["z"]
+    binary = rng.random(n) < 1 / (1 + np.exp(-eta))
+    return data | {"y": binary * 1.0 if family == "binomial" else rng.normal(eta)}
+
+
+def surface_and_terms(n, n_covariates, *, counts=False, seed=0):
+    rng = np.random.default_rng(seed)
+    data = {name: rng.random(n) for name in ("a", "b", "x")}
+    data |= {f"z{i}": rng.normal(size=n) for i in range(n_covariates)}
+    eta = surface(data["a"], data["b"]) + sum(0.1 * data[f"z{i}"] for i in range(n_covariates))
+    if not counts:
+        return data | {"y": rng.normal(eta, 0.3)}
+    group = rng.integers(10, size=n)
+    eta += 0.5 * np.sin(6 * data["x"]) + np.linspace(0, 1, 10)[group]
+    return data | {"g": group, "y": rng.poisson(np.exp(eta)) * 1.0}
+
+
 def image(n, m, *, missing=0.0, gap=False, seed=0):
     rng = np.random.default_rng(seed)
     x, z = np.linspace(0, 1, n)[:, None], np.linspace(0, 1, m)

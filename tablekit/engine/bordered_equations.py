@@ -105,6 +105,7 @@ def accumulate(
     workers: int,
     at: tuple[Array, Loss] | None = None,
     known: BorderedGram | None = None,
+    response: str = "y",
 ) -> tuple[Equations[BorderedGram], float]:
     """The equations about some coefficients, with a loss's weights there; and its deviance.
 
@@ -143,9 +144,9 @@ def accumulate(
             for own, part in zip(total.parts, parts):
                 own += part
     squares, weight, n_obs, deviance = total.scalars.tolist()
-    checks.require_observations(int(n_obs), "y")
+    checks.require_observations(int(n_obs), response)
     if not at and not math.isfinite(squares):
-        source.refuse_infinite(workers, "y")
+        source.refuse_infinite(workers, response)
     rhs, gram = total.unpadded(design.size - (core.size if core else 0))
     gram = known or gram
     rounding = rounding_of(gram.size_of(origin, weight), weight) if weight else 0.0

@@ -87,7 +87,9 @@ class BorderedModel(Model[BorderedGram]):
         at: tuple[Array, Loss] | None = None,
         known: BorderedGram | None = None,
     ) -> tuple[Sums, float]:
-        return bordered_equations.accumulate(source, self.design, self.core, workers, at, known)
+        return bordered_equations.accumulate(
+            source, self.design, self.core, workers, at, known, self.response
+        )
 
     def times(self, gram: BorderedGram, coef: Array) -> Array:
         border, core = coef[: self.n_border], coef[self.n_border :]
@@ -194,6 +196,17 @@ class BorderedModel(Model[BorderedGram]):
             out += own.reshape(out.shape)
 
         return write
+
+    def variances_of_coefficients(self, solution: Solution, i: int) -> Array:
+        """Those of one term, at unit scale."""
+        assert isinstance(solution, BorderedSolution)
+        variances = np.sum(solution.root[:, self.slices[i]] ** 2, axis=0)
+        if self.core and self.terms[i] is self.core:
+            widths = self.core.penalty.layout.widths
+            variances += solution.core_covariance[
+                tuple(slice(None, None, w) for w in widths)
+            ].ravel()
+        return np.asarray(variances)
 
     def free_directions(self, i: int) -> int:
         """How many of a term's directions no penalty holds, before any overlap is taken out."""

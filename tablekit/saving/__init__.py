@@ -16,15 +16,17 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.fit import Fit
+from tablekit.models.results.gam import GamFit
 from tablekit.models.results.smooth import SmoothFit
 from tablekit.models.results.thin_plate import ThinPlateFit
-from tablekit.saving import document, format1, smooths, tables
+from tablekit.saving import document, format1, gams, smooths, tables
 from tablekit.saving.document import Codec, Members
 from tablekit.tables.fit import TableFit
 from tablekit.tables.polish.grouped_fit import GroupedFit
 
 VERSION = 2
 FITS: Mapping[str, Codec[Fit]] = {
+    "gam": Codec(GamFit, gams.write_gam, gams.read_gam),
     "table": Codec(TableFit, tables.write_table, tables.read_table),
     "grouped": Codec(GroupedFit, tables.write_grouped, tables.read_grouped),
     "smooth": Codec(SmoothFit, smooths.write_surface, smooths.read_smooth),

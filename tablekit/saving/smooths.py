@@ -186,7 +186,10 @@ def read_bordered(saved: SavedModel, columns: Sequence[Hashable]) -> BorderedFie
     )
     # The kernels trust these sizes.
     band = model.core.penalty.layout.shape if model.core else ()
-    if gram.cross.shape != (model.n_border, size - model.n_border) or getattr(gram.core, "shape", ()) != band:
+    if (
+        gram.cross.shape != (model.n_border, size - model.n_border)
+        or getattr(gram.core, "shape", ()) != band
+    ):
         raise ValueError("the sums do not match the terms")
     equations = replace(equations, gram=gram)
     return {"_model": model.determined(equations), "_coef": coef, "_equations": equations}
@@ -229,5 +232,5 @@ def read_thin_plate(saved: SavedModel) -> ThinPlateFit:
     return ThinPlateFit(
         _support=_read_support(saved["support"]),
         **read_bordered(saved, range(len(saved["columns"]))),
-        **read_model(saved, "dense"),
+        **read_model(saved, "diagonal"),  # without sums, the Gram matrix is the identity
     )

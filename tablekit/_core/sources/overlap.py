@@ -88,7 +88,7 @@ def _parts(value: Any) -> list[object]:
     return gc.get_referents(value)
 
 
-def _in_closed_file(backend: xr.backends.BackendArray) -> list[Address] | None:
+def _in_closed_file(backend: xr.backends.BackendArray) -> list[object] | None:
     """Go by name, since xarray would reopen the file and hold it, or fail if it is gone."""
     store = getattr(backend, "datastore", None)
     manager: TableLike = getattr(store, "_manager", None)

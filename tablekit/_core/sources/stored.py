@@ -167,7 +167,7 @@ def _marker(value: TableLike, name: str) -> float:
 def _held(marks: list[float], dtype: np.dtype[np.generic]) -> Array:
     """The markers that a type can hold. A cast would turn the others into real values."""
     if dtype.kind != "f":
-        limits = np.iinfo(dtype)
+        limits = np.iinfo(dtype.str)
         return np.array(
             [int(m) for m in marks if limits.min <= m <= limits.max and m % 1 == 0], dtype
         )

@@ -1,0 +1,1 @@
+"""Models of several terms: their specification, and the reading of their data."""

@@ -1,0 +1,189 @@
+"""Turning users' terms into an engine's, given the data."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import Array
+from tablekit._core.labels.axes import Axes
+from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.source import Source
+from tablekit._core.threads import cached
+from tablekit._core.typing import Column
+from tablekit.engine import solvers
+from tablekit.engine.basis_size import Budget, Sizer, TensorSizer, ThinPlateSizer
+from tablekit.models import inputs
+from tablekit.models.gam.columns import find_column, holds_labels
+from tablekit.models.gam.specs import TermSpec
+from tablekit.terms.bases import Basis, Factor, Placement, Whittaker, in_zone
+from tablekit.terms.by import ByLevel, Multiplied
+from tablekit.terms.coordinates import Scale
+from tablekit.terms.linear import Slope
+from tablekit.terms.tensor import Levels, cells_of
+from tablekit.terms.term import LabelColumn, Term
+
+_MOST_DISTINCT = 2**16  # values of a column that are kept to place knots among
+# Coefficients that the smooths start with between them, and that each has at least.
+_FIRST_TOTAL, _FIRST_EACH = 400, 10
+_MOST_DENSE = 2500  # that a smooth which shares the model with others grows to by itself
+
+
+class Request(NamedTuple):
+    """A term, with its options checked and its columns known to be numbers or labels."""
+
+    spec: TermSpec
+    keys: tuple[Hashable, ...]
+    by: Hashable
+    bases: Sequence[Basis]
+    lam: Array
+    ready: Term | None = None  # a term of the user's own class
+
+    @property
+    def needs(self) -> tuple[Hashable, ...]:
+        return self.keys if self.by is None else (*self.keys, self.by)
+
+
+def read_terms(terms: object, columns: Mapping[Hashable, Column]) -> list[Request]:
+    if isinstance(terms, str | TermSpec | Term):
+        terms = [terms]
+    if not np.iterable(terms) or isinstance(terms, Mapping):
+        raise TypeError(f"terms must be a list such as ['x', tk.s('z')], not {terms!r}")
+    requests = [_request(term, columns) for term in terms]
+    names, meanings = {"intercept"}, set()
+    for spec, keys, by, bases, *_ in requests:
+        meaning = spec.kind.removeprefix("bare "), frozenset(keys), by, tuple(map(repr, bases))
+        if spec.name in names or (meaning in meanings and spec.kind != "own"):
+            raise ValueError(
+                f"the term {spec.name} is repeated; drop one or, if they differ, give one a name="
+            )
+        names.add(spec.name)
+        meanings.add(meaning)
+    return requests
+
+
+def _request(term: object, columns: Mapping[Hashable, Column]) -> Request:
+    if isinstance(term, Term):
+        spec = TermSpec("own", term.columns, given_name=term.name)
+        return Request(spec, term.columns, None, (), np.full(term.n_lam, np.nan), term)
+    if isinstance(term, TermSpec):
+        spec = term
+    elif isinstance(term, Hashable) and not isinstance(term, Basis) and not callable(term):
+        labels = holds_labels(find_column(columns, term, f"the term {term}"))
+        spec = TermSpec("bare fe" if labels else "slope", (term,), given_name=str(term))
+    else:
+        raise TypeError(f"a term must be a column's name, or from fe, s or te, not {term!r}")
+    by, names = spec.by, spec.columns
+    if by is not None and holds_labels(find_column(columns, by, f"the term {spec.name}")):
+        by = LabelColumn(by)
+    if spec.kind == "slope":
+        return Request(spec, names, None, (), np.empty(0))
+    if spec.kind.endswith("fe"):
+        names, by = ((*names, spec.by), None) if isinstance(by, LabelColumn) else (names, by)
+        return Request(spec, tuple(map(LabelColumn, names)), by, (), np.zeros(1))
+    try:
+        if spec.kind == "s" and len(names) > 1:
+            return Request(spec, names, by, (), inputs.read_lam(Axes.bare((1,)), spec.lam))
+        axes = Axes((0,) * len(names), (None,) * len(names), names)
+        bases = inputs.read_bases(axes, spec.k, spec.bases, spec.penalty)
+        keys = (LabelColumn(n) if isinstance(b, Factor) else n for n, b in zip(names, bases))
+        return Request(spec, tuple(keys), by, bases, inputs.read_lam(axes, spec.lam))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"in the term {spec.name}, {error}") from None
+
+
+class Plan(NamedTuple):
+    """A term that may yet grow, and what `by` makes of it."""
+
+    sizer: Sizer
+    lam: Array
+    finished: Callable[[Term], Term] = lambda term: term
+
+
+class Builder:
+    """`keys` and `scales` describe the source's columns."""
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        source: Source,
+        keys: Sequence[Hashable],
+        scales: Sequence[Scale],
+        workers: int,
+    ) -> None:
+        self.requests, self.source, self.keys, self.workers = requests, source, keys, workers
+        self.scales = dict(zip(keys, scales))
+        self.n_smooths = sum(request.spec.kind in ("s", "te") for request in requests)
+
+    @cached
+    def distinct(self) -> dict[Hashable, Array]:
+        """The sorted values of each column that a spline is placed along."""
+        pairs = [pair for one in self.requests for pair in zip(one.keys, one.bases)]
+        keys = list(dict.fromkeys(key for key, _ in pairs))
+        every = any(isinstance(basis, Whittaker | Factor) for _, basis in pairs)
+        axes, most = list(map(self.keys.index, keys)), np.inf if every else _MOST_DISTINCT
+        return dict(zip(keys, inputs.distinct_coordinates(self.source, self.workers, axes, most)))
+
+    @cached
+    def n_obs(self) -> int:
+        return inputs.count_observations(self.source, self.workers)
+
+    def budget(self, copies: int) -> Budget:
+        share = self.n_smooths * copies
+        n_obs = max(self.n_obs / share, min(2 * _FIRST_EACH, self.n_obs / copies))
+        first = max(_FIRST_TOTAL / share, _FIRST_EACH)
+        return Budget(n_obs, first, max(_MOST_DENSE / copies, first))
+
+    def levels(self, name: str, keys: Sequence[LabelColumn]) -> Levels:
+        shape, axes = (
+            [len(self.scales[key].labels) for key in keys],
+            list(map(self.keys.index, keys)),
+        )
+
+        def occurring(block: Block) -> tuple[Array, Array]:
+            cells = cells_of([block.codes[axis] for axis in axes], shape)
+            return np.unique(cells[~np.isnan(block.values)], return_counts=True)
+
+        cells, counts = map(np.concatenate, zip(*self.source.map(occurring, self.workers)))
+        checks.require_observations(len(cells), "the response")
+        cells, places = np.unique(cells, return_inverse=True)
+        return Levels(name, keys, shape, cells, np.bincount(places, counts).astype(np.int64))
+
+    def plan(self, request: Request) -> Plan:
+        name, by = request.spec.name, request.by
+        levels = self.levels(name, [by]) if isinstance(by, LabelColumn) else None
+        try:
+            sizer = self._sizer(request, levels.size if levels else 1)
+        except ValueError as error:
+            named = name in str(error)
+            raise ValueError(str(error) if named else f"in the term {name}, {error}") from None
+        if levels:
+            return Plan(sizer, np.tile(request.lam, levels.size), partial(ByLevel, levels=levels))
+        if by is None:
+            return Plan(sizer, request.lam)
+        return Plan(sizer, request.lam, partial(Multiplied, by=by))
+
+    def _sizer(self, request: Request, copies: int) -> Sizer:
+        spec, keys, name = request.spec, request.keys, request.spec.name
+        if request.ready:
+            return Sizer(request.ready)
+        if spec.kind == "slope":
+            some = np.asarray(self.source.codes[self.keys.index(keys[0])][:1001])
+            some = np.sort(some[~np.isnan(some)])
+            # One of the values, so that a constant column is exactly zero about it.
+            return Sizer(Slope(name, keys[0], float(some[len(some) // 2]) if len(some) else 0.0))
+        if spec.kind.endswith("fe"):
+            return Sizer(self.levels(name, [key for key in keys if isinstance(key, LabelColumn)]))
+        if not request.bases:
+            axes = list(map(self.keys.index, keys))
+            points = inputs.distinct_points(self.source, self.workers, axes)[0]
+            return ThinPlateSizer(name, keys, points, spec.k, self.budget(copies))
+        bases = [in_zone(basis, self.scales[key].zone) for basis, key in zip(request.bases, keys)]
+        placements = [
+            Placement(f"{column!r} in {name}", distinct, distinct, spec.penalty or "integral")
+            for column, distinct in zip(spec.columns, map(self.distinct.__getitem__, keys))
+        ]
+        room = partial(solvers.require_room, asked="auto", gridded=False)
+        return TensorSizer(name, keys, bases, placements, partial(self.budget, copies), room)

@@ -1,0 +1,131 @@
+"""The terms that users write, which become an engine's terms once they have seen the data."""
+
+from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
+
+from tablekit._core.typing import PerAxis
+from tablekit.terms.bases import Basis
+
+
+@dataclass(frozen=True, eq=False)
+class TermSpec:
+    """A term of `gam`, as `fe`, `s` and `te` give it."""
+
+    kind: str
+    columns: tuple[Hashable, ...]
+    _: KW_ONLY
+    by: Hashable = None
+    given_name: str | None = None
+    k: PerAxis = None
+    bases: PerAxis = None
+    lam: PerAxis = None
+    penalty: str | None = None
+
+    def __post_init__(self) -> None:
+        for column in (*self.columns, self.by):
+            if not isinstance(column, Hashable):
+                raise TypeError(
+                    f"{self.kind} takes names of columns, one by one, not a {type(column).__name__}"
+                )
+        if not self.columns:
+            raise ValueError(f"{self.kind} needs the name of at least one column")
+        if len({*self.columns, self.by}) <= len(self.columns):
+            raise ValueError(f"{self.name} names a column twice; name each once")
+        if not isinstance(self.given_name, str | None):
+            raise TypeError(f"name must be text, not {self.given_name!r}")
+
+    @property
+    def name(self) -> str:
+        if self.given_name is not None:
+            return self.given_name
+        arguments = [*map(str, self.columns), *[f"by={self.by}"] * (self.by is not None)]
+        bare = self.kind == "fe" and len(arguments) == 1
+        return arguments[0] if bare else f"{self.kind}({', '.join(arguments)})"
+
+    def __repr__(self) -> str:
+        return f"<term {self.name}>"
+
+
+def fe(*columns: Hashable, by: Hashable = None, name: str | None = None) -> TermSpec:
+    """A fixed effect for each level of a column, or each combination of several that occurs.
+
+    Parameters
+    ----------
+    *columns : str
+        Their values are labels, even if they are numbers.
+    by : str, optional
+        A numeric column that multiplies the effects, which makes them a slope for each level.
+    name : str, optional
+        By which the fit knows the term.
+
+    Examples
+    --------
+    >>> tk.fe("site").name, tk.fe("site", "year").name, tk.fe("site", by="dose").name
+    ('site', 'fe(site, year)', 'fe(site, by=dose)')
+    """
+    return TermSpec("fe", columns, by=by, given_name=name)
+
+
+def s(
+    *columns: Hashable,
+    k: int | None = None,
+    basis: Basis | None = None,
+    lam: float | None = None,
+    by: Hashable = None,
+    name: str | None = None,
+) -> TermSpec:
+    """A smooth of one column, or a thin plate of several that share a unit.
+
+    Parameters
+    ----------
+    *columns : str
+        Of numbers or dates.
+    k : int, optional
+        The number of coefficients. By default, enough for the data.
+    basis : Cubic, Cyclic, PSpline or Whittaker, optional
+        For one column; `Cubic` by default.
+    lam : float, optional
+        A fixed smoothing parameter, in the data's units.
+    by : str, optional
+        A numeric column multiplies the smooth. A column of labels gives each of its levels a
+        smooth of its own, with its own mean and `lam`.
+    name : str, optional
+        By which the fit knows the term.
+
+    Examples
+    --------
+    >>> tk.s("day", basis=tk.Cyclic(period=(0, 365)), by="site").name
+    's(day, by=site)'
+    """
+    if basis is not None and len(columns) > 1:
+        raise ValueError("s of several columns is a thin plate, and takes no basis; use te")
+    return TermSpec("s", columns, by=by, given_name=name, k=k, bases=basis, lam=lam)
+
+
+def te(
+    *columns: Hashable,
+    k: PerAxis = None,
+    bases: PerAxis = None,
+    lam: PerAxis = None,
+    penalty: str | None = None,
+    by: Hashable = None,
+    name: str | None = None,
+) -> TermSpec:
+    """A tensor-product smooth of some columns, with one `lam` for each.
+
+    Parameters
+    ----------
+    *columns : str
+    k, bases, lam, penalty : optional
+        As in `smooth_points`.
+    by, name : str, optional
+        As in `s`.
+
+    Examples
+    --------
+    >>> tk.te("row", "col", k=(8, 10)).name
+    'te(row, col)'
+    """
+    return TermSpec(
+        "te", columns, by=by, given_name=name, k=k, bases=bases, lam=lam, penalty=penalty
+    )

@@ -1,0 +1,177 @@
+"""The result of fitting several terms."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.display import Report, Summary, text
+from tablekit._core.threads import cached
+from tablekit._core.typing import Column, Labelled, Seed, TableLike, Writable
+from tablekit.models.positions import Sites
+from tablekit.models.results.constraints import OPEN
+from tablekit.models.results.sum_of_terms import SumOfTerms
+from tablekit.models.results.term import EffectsFit, TermFit, term_fit
+
+Names = str | Iterable[str] | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GamFit(SumOfTerms):
+    """A fitted model of several terms. ``fit[name]`` gives one of them, as a `TermFit`.
+
+    Attributes
+    ----------
+    edf, scale, score : float
+        As in `SmoothFit`.
+    n_obs, n_iter : int
+    converged : bool
+    solver : str
+    """
+
+    _order: tuple[str, ...]  # the terms' names, as they were given
+
+    @cached
+    def _term_fits(self) -> dict[str, TermFit]:
+        names = [term.name for term in self._model.terms]
+        return {name: term_fit(self, names.index(name)) for name in self._order}
+
+    @property
+    def terms(self) -> dict[str, TermFit]:
+        """The terms by name, in the order that they were given."""
+        return dict(self._term_fits)
+
+    def __getitem__(self, name: str) -> TermFit:
+        name = getattr(name, "name", name)
+        if name not in self._order:
+            near = difflib.get_close_matches(str(name), self._order, 1)
+            cure = f"did you mean {near[0]!r}?" if near else f"it has {list(self._order)}"
+            raise KeyError(f"the fit has no term {name!r}; {cure}")
+        return self._term_fits[name]
+
+    @property
+    def intercept(self) -> float:
+        """The linear predictor where every term, as it is reported, is zero."""
+        names, report = [term.name for term in self._model.terms], self._report
+        place = self._model.slices[names.index("intercept")].start
+        value = report.reported(self._coef)[place]
+        return np.nan if abs(report.probe[place]) > OPEN else float(value)
+
+    def _without(
+        self, exclude: Names, data: TableLike, exposure: Column, offset: Column, unseen: str
+    ) -> tuple[SumOfTerms, Sites]:
+        names = [exclude] if isinstance(exclude, str) or not np.iterable(exclude) else exclude
+        excluded = {self[name]._index for name in names if name is not None}
+        shown = tuple(i for i in range(len(self._model.terms)) if i not in excluded)
+        return self._with(_shown=shown if excluded else None)._at(data, exposure, offset, unseen)
+
+    def predict(
+        self,
+        data: TableLike = None,
+        *,
+        link: bool = False,
+        exposure: Column = None,
+        offset: Column = None,
+        exclude: Names = None,
+        unseen: str = "error",
+        out: Writable | None = None,
+    ) -> Labelled:
+        """The mean, per unit of exposure and with no offset unless those are given.
+
+        It is NaN where a value is missing, or the data do not determine it.
+
+        Parameters
+        ----------
+        data : dataframe, dict or named `grid`, optional
+            By default, the fit's own.
+        link : bool
+            Give the linear predictor in place of the mean.
+        exposure, offset : str or array_like, optional
+        exclude : str or list of str, optional
+            Terms to set to zero. Their columns are then not needed.
+        unseen : {"error", "nan"}
+            What a level that the fit has not seen gives.
+        out : array, optional
+            Where to write the result, such as a memory map.
+        """
+        view, sites = self._without(exclude, data, exposure, offset, unseen)
+        return view._predicted(sites, None, link, out)
+
+    def standard_error(
+        self,
+        data: TableLike = None,
+        *,
+        link: bool = False,
+        exposure: Column = None,
+        offset: Column = None,
+        exclude: Names = None,
+        unseen: str = "error",
+        out: Writable | None = None,
+    ) -> Labelled:
+        """The Bayesian standard error of `predict`, given `lam`. The arguments are the same."""
+        view, sites = self._without(exclude, data, exposure, offset, unseen)
+        return view._standard_error(sites, None, link, out)
+
+    def interval(
+        self,
+        data: TableLike = None,
+        level: float = 0.95,
+        *,
+        kind: str = "mean",
+        link: bool = False,
+        exposure: Column = None,
+        offset: Column = None,
+        exclude: Names = None,
+        unseen: str = "error",
+    ) -> tuple[Labelled, Labelled]:
+        """Lower and upper pointwise bounds for the mean, built on the link scale.
+
+        ``kind="observation"`` includes the noise: at unit weight for new data, else at the data's.
+        """
+        view, sites = self._without(exclude, data, exposure, offset, unseen)
+        return view._interval(sites, level, kind, None, link)
+
+    def sample(
+        self,
+        data: TableLike = None,
+        size: int = 1,
+        *,
+        link: bool = False,
+        exposure: Column = None,
+        offset: Column = None,
+        exclude: Names = None,
+        unseen: str = "error",
+        rng: Seed = None,
+    ) -> Array:
+        """Draws of the whole mean from its posterior, given `lam`, along a new first axis."""
+        view, sites = self._without(exclude, data, exposure, offset, unseen)
+        return view._sample(sites, size, link, rng)
+
+    def anova(self) -> Report:
+        """A test of each term, given all the others.
+
+        Returns
+        -------
+        Report
+            With columns ``term``, ``edf``, ``statistic`` and ``pvalue``. The statistic is
+            chi-squared where the family fixes the scale, and F otherwise.
+        """
+        rows = [(term.edf, *term._test) for term in self._term_fits.values()]
+        columns = zip(("edf", "statistic", "pvalue"), np.reshape(rows, (-1, 3)).T)
+        return Report({"term": self._order, **dict(columns)})
+
+    def summary(self) -> Summary:
+        """A report of each term's test, the slopes and fixed effects, and the fit."""
+        parts = [repr(self), *[repr(self.anova())] * bool(self._order)]
+        rows: list[tuple[str, float, float]] = [("intercept", self.intercept, np.nan)]
+        for term in self._term_fits.values():
+            rows += term._listed() if isinstance(term, EffectsFit) else []
+        parts.append(repr(Report(dict(zip(("", "effect", "standard_error"), zip(*rows))))))
+        facts = {"deviance": f"{text(self.deviance)} ({self.deviance_explained:.1%} explained)"}
+        facts |= {"AIC": text(self.aic)} if self.aic == self.aic else {}
+        return Summary("\n\n".join([*parts, self._facts(**facts)]))
+
+    def __repr__(self) -> str:
+        return self._headline(f"{len(self._order)} term{'s' * (len(self._order) != 1)}")

@@ -1,0 +1,281 @@
+"""One term of a fitted model."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core import checks
+from tablekit._core.checks import Array
+from tablekit._core.display import Report, text
+from tablekit._core.fit import frozen
+from tablekit._core.labels.axes import Axes, as_labels
+from tablekit._core.threads import cached, serial_blas
+from tablekit._core.typing import Labelled, Labels, PerAxis, TableLike
+from tablekit.models.gam.columns import name_of
+from tablekit.models.positions import Sites
+from tablekit.models.results import significance
+from tablekit.models.results.constraints import OPEN
+from tablekit.models.results.sum_of_terms import SumOfTerms, product_of_halves
+from tablekit.terms.bases import Basis
+from tablekit.terms.by import ByLevel
+from tablekit.terms.tensor import Levels, Tensor
+from tablekit.terms.term import Term
+
+_LISTED = 12  # levels up to which a summary lists a factor's effects
+
+
+class Difference(NamedTuple):
+    """One level's effect less another's. The test makes no allowance for other comparisons."""
+
+    estimate: float
+    standard_error: float
+    pvalue: float
+
+
+class TermFit:
+    """One term of a `GamFit`, on the link scale.
+
+    A smooth also has `lam` and `bases`. A slope or a fixed effect has `effects`,
+    `standard_errors` and `counts`; a fixed effect also `levels`, `means` and `difference`.
+
+    Attributes
+    ----------
+    name : str
+    """
+
+    def __init__(self, fit: SumOfTerms, index: int) -> None:
+        self._fit, self._index, self._own = fit, index, fit._model.slices[index]
+        self._term: Term = fit._model.terms[index]
+        self._inner: Term = getattr(self._term, "inner", self._term)
+        self.name = self._term.name
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom, less those that it gives up to other terms."""
+        fit, i = self._fit, self._index
+        with serial_blas:
+            penalised = float(fit._solution.traces[fit._model.lam_slices[i]].sum())
+        return penalised + fit._model.free_directions(i) - fit._report.given_up[i]
+
+    @cached
+    def _test(self) -> tuple[float, float]:
+        fit = self._fit
+        penalised = self._term.smooth or fit._lam[fit._model.lam_slices[self._index]].any()
+        with serial_blas:
+            test = significance.of_smooth if penalised else significance.of_fixed_term
+            return self._result(test(fit._report, fit._solution, fit._coef, self._index))
+
+    def _result(self, test: significance.Test) -> tuple[float, float]:
+        fit = self._fit
+        return test.result(fit.scale, None if fit._family.known_scale else fit.n_obs - fit.edf)
+
+    @property
+    def pvalue(self) -> float:
+        """Of the term being zero, given the others; for a smooth, by Wood's (2013) test."""
+        return self._test[1]
+
+    def _at(
+        self, data: TableLike, derivative: PerAxis, unseen: str
+    ) -> tuple[SumOfTerms, Sites, dict[Hashable, int]]:
+        keys, orders = self._inner.columns, {}
+        if derivative is not None:
+            axes = Axes((0,) * len(keys), (None,) * len(keys), tuple(map(name_of, keys)))
+            given = zip(keys, axes.per_axis("derivative", derivative))
+            orders = {key: checks.integer("derivative", n, 0) for key, n in given if n}
+            bases = zip(keys, getattr(self._inner, "bases", ()))
+            if any(key in orders and basis.pieces is None for key, basis in bases):
+                raise ValueError(f"{self.name} is defined at its levels only, so has no derivative")
+        return *self._fit._with(_shown=(self._index,))._at(data, unseen=unseen), orders
+
+    def predict(
+        self, data: TableLike = None, *, derivative: PerAxis = None, unseen: str = "error"
+    ) -> Labelled:
+        """The term alone. Only its own columns are needed.
+
+        Parameters
+        ----------
+        data : dataframe, dict or named `grid`, optional
+            By default, the fit's own.
+        derivative : int, per column, optional
+        unseen : {"error", "nan"}
+        """
+        view, sites, orders = self._at(data, derivative, unseen)
+        return view._predicted(sites, orders, link=True)
+
+    def standard_error(
+        self, data: TableLike = None, *, derivative: PerAxis = None, unseen: str = "error"
+    ) -> Labelled:
+        """That of `predict`, given `lam`."""
+        view, sites, orders = self._at(data, derivative, unseen)
+        return view._standard_error(sites, orders, link=True)
+
+    def interval(
+        self,
+        data: TableLike = None,
+        level: float = 0.95,
+        *,
+        derivative: PerAxis = None,
+        unseen: str = "error",
+    ) -> tuple[Labelled, Labelled]:
+        """Lower and upper pointwise bounds for `predict`."""
+        view, sites, orders = self._at(data, derivative, unseen)
+        return view._interval(sites, level, "mean", orders, link=True)
+
+    def _labels_of(self, term: Levels) -> Labels:
+        """Labels for one column, and tuples or a MultiIndex for several."""
+        fit, codes = self._fit, np.unravel_index(term.cells.astype(np.intp), term.shape)
+        scales = dict(zip(fit._model.columns, fit._scales))
+        each = [scales[key].labels[own] for key, own in zip(term.columns, codes)]
+        if len(each) == 1:
+            return each[0]
+        if fit._axes.library == "pandas":
+            index = checks.optional("pandas", "pandas").MultiIndex
+            return index.from_arrays(each, names=list(map(name_of, term.columns)))
+        return as_labels(list(zip(*(one.tolist() for one in each))))
+
+    def __repr__(self) -> str:
+        return f"TermFit: {self.name}, edf {self.edf:.2f}"
+
+
+class SmoothTermFit(TermFit):
+    """A smooth. With a `by` of labels, `lam` has a row for each of its `levels`."""
+
+    @property
+    def lam(self) -> Array:
+        """The smoothing parameters, one for each column."""
+        lam = frozen(self._fit._lam[self._fit._model.lam_slices[self._index]])
+        return lam.reshape(-1, self._inner.n_lam) if isinstance(self._term, ByLevel) else lam
+
+    @property
+    def levels(self) -> Labels:
+        """Those of a `by` of labels; otherwise None."""
+        return self._labels_of(self._term.levels) if isinstance(self._term, ByLevel) else None
+
+    @property
+    def bases(self) -> tuple[Basis | str, ...]:
+        """The basis of each column, with its size and knots filled in."""
+        if isinstance(self._inner, Tensor):
+            return tuple(basis.spec for basis in self._inner.bases)
+        return (f"thin plate, k={self._inner.size}",)
+
+
+class EffectsFit(TermFit):
+    """A slope, or any other term whose coefficients are what is reported."""
+
+    @property
+    def levels(self) -> Labels:
+        """The label of each effect."""
+        return np.array([self.name]) if self._term.size == 1 else np.arange(self._term.size)
+
+    def _labelled(self, values: Array) -> Labelled:
+        name = name_of(self._inner.columns[0]) if isinstance(self._inner, Levels) else None
+        return Axes(values.shape, (self.levels,), (name,), self._fit._axes.library).wrap(values)
+
+    def _known(self, values: Array, moved: Array | float = 0.0) -> Array:
+        """With NaN where the data leave the effect, plus a part that `moved` belongs to, open."""
+        report = self._fit._report
+        moved = report.probe[self._own] * report.units[self._own] + moved
+        return np.where(np.abs(moved) > OPEN, np.nan, values)
+
+    @cached
+    def _effects(self) -> Array:
+        return self._fit._report.reported(self._fit._coef)[self._own]
+
+    @cached
+    def _variances(self) -> Array:
+        """At unit scale."""
+        fit, own = self._fit, self._own
+        with serial_blas:
+            as_fitted = fit._model.variances_of_coefficients(fit._solution, self._index)
+            return as_fitted + product_of_halves(fit._variance_change()[:, own])
+
+    @property
+    def effects(self) -> Labelled:
+        """The slope, as one entry; or each level's effect, and those sum to zero."""
+        return self._labelled(self._known(self._effects))
+
+    @property
+    def standard_errors(self) -> Labelled:
+        """Those of `effects`."""
+        return self._labelled(self._known(np.sqrt(self._fit.scale * self._variances.clip(0))))
+
+    @property
+    def counts(self) -> Labelled:
+        """The number of observations behind each effect."""
+        every = np.full(self._term.size, self._fit.n_obs)
+        return self._labelled(np.array(getattr(self._inner, "counts", every)))
+
+    def _listed(self) -> list[tuple[str, float, float]]:
+        if self._term.size > _LISTED:
+            return []
+        plain = self._term.size == 1 and not isinstance(self._inner, Levels)
+        names = [
+            text(self.name) if plain else f"{text(self.name)} {text(one)}" for one in self.levels
+        ]
+        return list(zip(names, np.asarray(self.effects), np.asarray(self.standard_errors)))
+
+
+class LevelsFit(EffectsFit):
+    """A fixed effect."""
+
+    _inner: Levels
+
+    @property
+    def levels(self) -> Labels:
+        """The label of each effect; a tuple of them for several columns."""
+        return self._labels_of(self._inner)
+
+    def _covariances(self, functional: Array) -> Array:
+        """Of a combination of the reported coefficients with each of them, at unit scale."""
+        report = self._fit._report
+        with serial_blas:
+            return report.reported(self._fit._solution.solve(report.as_fitted(functional[None])))[0]
+
+    def means(self) -> Report:
+        """Each level's mean on the link scale, adjusted for the other terms.
+
+        Slopes and smooths are at their mean over the data, and other fixed effects are averaged
+        equally over their levels.
+
+        Returns
+        -------
+        Report
+            With columns ``level``, ``mean``, ``standard_error`` and ``count``.
+        """
+        fit, report = self._fit, self._fit._report
+        if self._term is not self._inner:
+            raise ValueError(f"{self.name} holds slopes, which have no means; see its effects")
+        rest = report.means.copy()
+        for term, own in zip(fit._model.terms, fit._model.slices):
+            if isinstance(term, Levels):
+                rest[own] = (term is not self._term) / term.size
+        across, moved = self._covariances(rest), float(rest @ report.probe)
+        variances = self._variances + 2 * across[self._own] + across @ rest
+        return Report({
+            "level": np.asarray(self.levels),
+            "mean": self._known(self._effects + rest @ report.reported(fit._coef), moved),
+            "standard_error": self._known(np.sqrt(fit.scale * variances.clip(0)), moved),
+            "count": self._inner.counts,
+        })  # fmt: skip
+
+    def difference(self, a: Hashable, b: Hashable) -> Difference:
+        """The effect of level `a` less that of `b`, with its standard error and p-value."""
+        fit, levels = self._fit, self.levels
+        axes = Axes((len(levels),), (levels,), (self.name,))
+        contrast = np.zeros(fit._model.shape)
+        np.add.at(contrast[self._own], axes.positions(0, [a, b], "difference"), [1, -1])
+        if abs(contrast @ (fit._report.probe * fit._report.units)) > OPEN:
+            return Difference(np.nan, np.nan, np.nan)
+        estimate = float(contrast[self._own] @ self._effects)
+        variance = max(float(self._covariances(contrast) @ contrast), 0.0)
+        test = significance.Test((estimate**2 / variance if variance else 0.0,), 1)
+        return Difference(estimate, (fit.scale * variance) ** 0.5, self._result(test)[1])
+
+
+def term_fit(fit: SumOfTerms, index: int) -> TermFit:
+    term = fit._model.terms[index]
+    if term.smooth:
+        return SmoothTermFit(fit, index)
+    levels = isinstance(getattr(term, "inner", term), Levels)
+    return (LevelsFit if levels else EffectsFit)(fit, index)
