@@ -6,7 +6,9 @@ panel of the matrix is a plain rectangle for BLAS, with a leading dimension of o
 
 from libc.math cimport log, sqrt
 
-from blas cimport divide_by_lower, factor_block, gemm, negated_symmetric_product, subtract_gram
+from blas cimport (
+    divide_by_lower, factor_block, gemm, negated_symmetric_product, solve_lower, subtract_gram,
+)
 
 import numpy as np
 
@@ -86,14 +88,36 @@ def logdet(const double[:, ::1] factor):
     return 2 * total
 
 
+cdef void solve_by_panels(const double* factor, Py_ssize_t n, Py_ssize_t width, Py_ssize_t ld,
+                          double* x, Py_ssize_t count, bint forward) noexcept nogil:
+    """For several right-hand sides, which then share one pass over the factor."""
+    cdef Py_ssize_t panel = panel_size(width), n_panels = (n + panel - 1) // panel
+    cdef Py_ssize_t step, j, size, below
+    cdef const double* corner
+    for step in range(0 if forward else n_panels, 2 * n_panels):
+        j = panel * (step if step < n_panels else 2 * n_panels - 1 - step)
+        corner, size = factor + j * (ld + 1), min(panel, n - j)
+        below = min(width, n - j - size)
+        if step < n_panels:
+            solve_lower("N", size, count, corner, ld, x + j, n)
+            gemm("N", "N", below, count, size, -1, corner + size, ld, x + j, n, 1, x + j + size, n)
+        else:
+            gemm("T", "N", size, count, below, -1, corner + size, ld, x + j + size, n, 1, x + j, n)
+            solve_lower("T", size, count, corner, ld, x + j, n)
+
+
 def solve(const double[:, ::1] factor, Py_ssize_t width, double[:, ::1] rhs, bint forward):
     """Divide each row of `rhs` by the factor (if `forward`) and by its transpose, in place."""
     cdef Py_ssize_t n = factor.shape[0], r, j, i
     cdef const double* column
     cdef double* x
     cdef double value
+    cdef bint together = rhs.shape[0] > 1 and panel_size(width) > 1
     with nogil:
-        for r in range(rhs.shape[0]):
+        if together:
+            solve_by_panels(&factor[0, 0], n, width, factor.shape[1] - 1, &rhs[0, 0], rhs.shape[0],
+                            forward)
+        for r in range(0 if together else rhs.shape[0]):
             x = &rhs[r, 0]
             for j in range(n if forward else 0):
                 column = &factor[j, 0]

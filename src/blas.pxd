@@ -32,6 +32,13 @@ cdef inline void divide_by_lower(char* form, blas_int m, blas_int n, double* low
     dtrsm("R", "L", form, "N", &m, &n, &one, lower, &ld, b, &ldb)
 
 
+cdef inline void solve_lower(char* form, blas_int m, blas_int n, const double* lower, blas_int ld,
+                             double* b, blas_int ldb) noexcept nogil:
+    """b = inv(lower) b, or with form "T" the inverse of its transpose."""
+    cdef double one = 1
+    dtrsm("L", "L", form, "N", &m, &n, &one, <double*>lower, &ld, b, &ldb)
+
+
 cdef inline blas_int factor_block(blas_int n, double* a, blas_int ld) noexcept nogil:
     cdef blas_int failed = 0
     dpotrf("L", &n, a, &ld, &failed)

@@ -37,6 +37,27 @@ def pieces(const double[::1] knots, Py_ssize_t degree):
     return powers.base
 
 
+cdef inline Py_ssize_t bucket_of(double value, double low, double scale,
+                                 Py_ssize_t n_buckets) noexcept nogil:
+    cdef double place = (value - low) * scale
+    place = place if place > 0 else 0
+    return <Py_ssize_t>(place if place < n_buckets - 1 else n_buckets - 1)
+
+
+cdef inline vec cubics_at(const double* powers, vec t) noexcept nogil:
+    cdef vec total = v_fma(v_load64(powers), t, v_load64(powers + 4))
+    return v_fma(v_fma(total, t, v_load64(powers + 8)), t, v_load64(powers + 12))
+
+
+cdef inline void polynomials_at(const double* powers, Py_ssize_t terms, Py_ssize_t width, double t,
+                                double* out) noexcept nogil:
+    cdef Py_ssize_t j, k
+    for j in range(width):
+        out[j] = 0
+        for k in range(terms):
+            out[j] = out[j] * t + powers[k * width + j]
+
+
 def rows(const double[:] x, const double[::1] edges, const double[:, ::1] frames,
          const Py_ssize_t[::1] firsts, const double[:, :, ::1] powers, double period, double fill):
     """Rows of piecewise polynomials; `fill` where x is NaN.
@@ -47,36 +68,40 @@ def rows(const double[:] x, const double[::1] edges, const double[:, ::1] frames
     cdef Py_ssize_t n = x.shape[0], width = powers.shape[2], terms = powers.shape[1]
     cdef Py_ssize_t[::1] first = np.empty(n, np.intp)
     cdef double[:, ::1] values = np.empty((n, width))
-    cdef Py_ssize_t i, j, k, piece, span, half, n_edges = edges.shape[0]
-    cdef const double* coefficients
-    cdef double value, t, start = frames[0, 0]
-    cdef vec total
+    cdef Py_ssize_t i, j, piece, end, middle, n_edges = edges.shape[0]
+    # Even buckets leave most points with one candidate, where bisection would wait on each load.
+    cdef Py_ssize_t n_buckets = min(32 * n_edges, n // 4) if 1 < n_edges < n // 4 else 1
+    cdef Py_ssize_t[::1] below = np.zeros(n_buckets + 1, np.intp)
+    cdef double low = edges[0] if n_buckets > 1 else 0
+    cdef double scale = n_buckets / (edges[n_edges - 1] - low) if n_buckets > 1 else 0
+    cdef const double* frame = &frames[0, 0]
+    cdef const double* table = &powers[0, 0, 0]
+    cdef double value, t
+    cdef bint cubic = width == 4 and terms == 4
     with nogil:
+        for i in range(n_edges if n_buckets > 1 else 0):
+            below[bucket_of(edges[i], low, scale, n_buckets) + 1] += 1
+        for i in range(n_buckets):
+            below[i + 1] += below[i]
+        below[n_buckets] = n_edges
         for i in range(n):
             value = x[i]
             if period:
-                value -= period * floor((value - start) / period)
-            piece, span = 0, n_edges + 1
-            while span > 1:
-                half = span >> 1
-                piece += half * (edges[piece + half - 1] <= value)
-                span -= half
-            first[i], coefficients = firsts[piece], &powers[piece, 0, 0]
-            t = (value - frames[piece, 0]) * frames[piece, 1]
+                value -= period * floor((value - frame[0]) / period)
+            j = bucket_of(value, low, scale, n_buckets)
+            piece, end = below[j], below[j + 1]
+            while piece < end:
+                middle = (piece + end) >> 1
+                j = -<Py_ssize_t>(edges[middle] <= value)
+                piece, end = piece + ((middle + 1 - piece) & j), middle + ((end - middle) & j)
+            first[i], t = firsts[piece], (value - frame[2 * piece]) * frame[2 * piece + 1]
             if isnan(value):
                 for j in range(width):
                     values[i, j] = fill
-            elif width == 4:
-                total = v_load64(coefficients)
-                for k in range(1, terms):
-                    total = v_fma(total, v_set(t), v_load64(coefficients + 4 * k))
-                v_store(&values[i, 0], total)
+            elif cubic:
+                v_store(&values[i, 0], cubics_at(table + 16 * piece, v_set(t)))
             else:
-                for j in range(width):
-                    value = 0
-                    for k in range(terms):
-                        value = value * t + coefficients[k * width + j]
-                    values[i, j] = value
+                polynomials_at(table + terms * width * piece, terms, width, t, &values[i, 0])
     return first.base, values.base
 
 

@@ -41,8 +41,12 @@ def pack(factors, Py_ssize_t start, Py_ssize_t stride, Py_ssize_t slot, int32_t[
     cdef Factor own, last = axes[n_axes - 1]
     cdef double scale
     cdef vec lanes
+    cdef bint plain = n_axes == 1 and last.width <= 4
     with nogil:
-        for i in range(firsts.shape[0]):
+        for i in range(firsts.shape[0] if plain else 0):
+            firsts[i, slot] = <int32_t>(start + last.first[i])
+            v_store(&values[i, slot, 0], zero_padded(last.values + i * last.width, last.width))
+        for i in range(0 if plain else firsts.shape[0]):
             places[0], scales[0], count, s = 0, 1, 1, slot
             for axis in range(n_axes - 1):
                 own = axes[axis]
@@ -81,45 +85,41 @@ cdef inline void add_outer(double* corner, Py_ssize_t stride, const vec* scales,
         v_store(corner + j * stride, v_fma(scales[j], lanes, v_load64(corner + j * stride)))
 
 
-cdef inline void meet(const int32_t* firsts, const double* values, Py_ssize_t count,
-                      Py_ssize_t own, Py_ssize_t width, Py_ssize_t n_others, double weight,
-                      double* out, Py_ssize_t stride) noexcept nogil:
-    """Add one strip of a row times the first `n_others` and, if it is next, half of itself."""
+cdef inline void meet(const int32_t* firsts, const double* values, Py_ssize_t own,
+                      Py_ssize_t width, double weight, double* out,
+                      Py_ssize_t stride) noexcept nogil:
+    """Add one strip of a row times those before it, and times half of itself."""
     cdef vec scales[4]
     cdef Py_ssize_t j, other
     cdef double* rows = out + firsts[own] * stride
     for j in range(width):
         scales[j] = v_set(weight * values[4 * own + j])
-    for other in range(n_others):
+    for other in range(own):
         add_outer(rows + firsts[other], stride, scales, width, v_load64(values + 4 * other))
-    if own < count:
-        add_outer(rows + firsts[own], stride, scales, width,
-                  v_mul(v_set(0.5), v_load64(values + 4 * own)))
+    add_outer(rows + firsts[own], stride, scales, width,
+              v_mul(v_set(0.5), v_load64(values + 4 * own)))
 
 
 def products(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,
-             const Py_ssize_t[::1] widths, Py_ssize_t count, const double[::1] weights,
+             const Py_ssize_t[::1] widths, Py_ssize_t skipped, const double[::1] weights,
              double[:, ::1] out):
-    """Add the weighted products of every strip with the first `count` strips.
+    """Add the weighted products of the strips, but not those among the first, `skipped` ones.
 
-    Among those, `out` gets a matrix that gives X'WX when its transpose is added to it.
-    `widths` has the lanes that each strip can use.
+    `out` has a row for each coefficient of the others. Its square part gives their X'WX once its
+    transpose is added. `widths` has the lanes that each strip uses; narrow ones are best put last.
     """
-    cdef Py_ssize_t n = firsts.shape[0], stride = out.shape[1], run, own, i, n_others
+    cdef Py_ssize_t n = firsts.shape[0], stride = out.shape[1], run, own, i
     with nogil:
         for run in range((n + RUN - 1) // RUN):
-            for own in range(firsts.shape[1]):
-                n_others = min(own, count)
+            for own in range(skipped, firsts.shape[1]):
                 for i in range(run * RUN, min(n, (run + 1) * RUN)):
+                    # Constant widths give each case its own unrolled loop.
                     if weights[i] == 0:
                         continue
-                    # Constant widths give each case its own unrolled loop.
-                    if widths[own] == 1:
-                        meet(&firsts[i, 0], &values[i, 0, 0], count, own, 1, n_others, weights[i],
-                             &out[0, 0], stride)
+                    elif widths[own] == 1:
+                        meet(&firsts[i, 0], &values[i, 0, 0], own, 1, weights[i], &out[0, 0], stride)
                     else:
-                        meet(&firsts[i, 0], &values[i, 0, 0], count, own, 4, n_others, weights[i],
-                             &out[0, 0], stride)
+                        meet(&firsts[i, 0], &values[i, 0, 0], own, 4, weights[i], &out[0, 0], stride)
 
 
 def scatter(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,

@@ -1,20 +1,17 @@
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-Array = NDArray[np.number]
+from tablekit._kernels._arrays import Codes, Doubles, Indices
 
 def pack(
-    factors: Sequence[tuple[Array, Array, int]],
+    factors: Sequence[tuple[Indices, Doubles, int]],
     start: int,
     stride: int,
     slot: int,
-    firsts: Array,
-    values: Array,
+    firsts: Codes,
+    values: Doubles,
 ) -> None: ...
 def products(
-    firsts: Array, values: Array, widths: Array, count: int, weights: Array, out: Array
+    firsts: Codes, values: Doubles, widths: Indices, skipped: int, weights: Doubles, out: Doubles
 ) -> None: ...
-def scatter(firsts: Array, values: Array, amounts: Array, out: Array) -> None: ...
-def gather(firsts: Array, values: Array, coef: Array) -> Array: ...
+def scatter(firsts: Codes, values: Doubles, amounts: Doubles, out: Doubles) -> None: ...
+def gather(firsts: Codes, values: Doubles, coef: Doubles) -> Doubles: ...

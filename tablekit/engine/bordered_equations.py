@@ -33,38 +33,46 @@ class BorderedGram(NamedTuple):
         return float(sizes.sum() + np.abs(coef[count:]).max(initial=0))
 
 
+class Known(NamedTuple):
+    """What need not be summed again."""
+
+    gram: BorderedGram | None
+    totals: Array | None
+
+
 class _Sums:
     """Of one block. The strips' parts are still padded, and the dense terms' are apart."""
 
-    def __init__(self, design: Design, core: Tensor | None, with_gram: bool) -> None:
-        self.design, self.with_gram, padded = design, with_gram, len(design.fold)
-        own = design.slots[len(design.terms) - 1] if core else None
-        self.n_strips, width = (own.slot, own.start) if own else (len(design.widths), padded)
+    def __init__(self, design: Design, core: Tensor | None, known: Known) -> None:
+        self.design, self.known, self.with_gram = design, known, known.gram is None
+        padded = len(design.fold)
+        height = design.slots[len(design.terms) - 1].start if core else padded
         self.dense = np.r_[(slice(0), *(design.slices[i] for i in design.dense))].astype(np.intp)
-        count, size = len(self.dense), int(with_gram)
-        self.products = np.zeros((padded * size, width))
-        self.mixed = np.zeros((2 + count * size, padded))  # with residuals, ones and dense terms
-        self.dense_products = np.zeros((2 + count * size, count))
+        count, with_gram = len(self.dense), self.with_gram
+        self.first = 1 + (known.totals is None)  # rows for the residuals and for ones
+        self.products = np.zeros((height * with_gram, padded))
+        self.mixed = np.zeros((self.first + count * with_gram, padded))  # then for dense terms
+        self.dense_products = np.zeros((len(self.mixed), count))
         self.band = np.zeros(core.penalty.layout.shape if core and with_gram else 0)
         self.scalars = np.zeros(4)
 
     def add(self, packed: Packed, dense: Array, residuals: Array, weights: Array | None) -> None:
         pulls, precisions, *sums = weighed(residuals, weights, True)
         self.scalars[:3] += sums
-        amounts = np.array([pulls, residuals == residuals])
+        amounts = pulls[None] if self.first == 1 else np.array([pulls, residuals == residuals])
         if len(self.dense):
-            dense[amounts[1] == 0] = 0
-            self.dense_products[:2] += amounts @ dense
+            dense[np.isnan(residuals)] = 0
+            self.dense_products[: self.first] += amounts @ dense
             if self.with_gram:
                 rooted = dense * np.sqrt(precisions)[:, None]
-                self.dense_products[2:] += rooted.T @ rooted
+                self.dense_products[self.first :] += rooted.T @ rooted
                 amounts = np.vstack([amounts, dense.T * precisions])
         if not len(self.design.widths):
             return
         strips.scatter(packed.firsts, packed.values, amounts, self.mixed)
-        if self.with_gram and self.n_strips:
-            widths = self.design.widths
-            strips.products(*packed[:2], widths, self.n_strips, precisions, self.products)
+        if self.products.size:
+            widths, skipped = self.design.widths, self.design.n_core_strips
+            strips.products(*packed[:2], widths, skipped, precisions, self.products)
         if self.band.size:
             splines.points(packed.last, self.band, precisions, True, True)
 
@@ -77,14 +85,15 @@ class _Sums:
         design, dense = self.design, self.dense
         mixed = _folded(self.mixed.T, design.fold, design.size)
         mixed[dense] = self.dense_products.T
-        gram = np.zeros((design.size, n_border * self.with_gram))
-        if self.with_gram:
-            rows = _folded(self.products, design.fold, design.size)
-            gram = _folded(rows.T, design.fold[: rows.shape[1]], n_border).T
-            gram[:n_border] += gram[:n_border].T.copy()
-            gram[:, dense], gram[dense] = mixed[:, 2:], mixed[:n_border, 2:].T
-        border, cross = (np.ascontiguousarray(part.T) for part in np.split(gram, [n_border]))
-        rhs, totals = mixed[:, :2].T.copy()
+        rhs, totals = mixed[:, 0].copy(), self.known.totals
+        if self.known.gram:
+            return rhs, self.known.gram
+        gram = _folded(self.products.T, design.fold, design.size).T
+        gram = _folded(gram, design.fold[: len(gram)], n_border)
+        gram[:, :n_border] += gram[:, :n_border].T.copy()
+        gram[dense], gram[:, dense] = mixed[:, self.first :].T, mixed[:n_border, self.first :]
+        border, cross = map(np.ascontiguousarray, np.hsplit(gram, [n_border]))
+        totals = mixed[:, 1].copy() if totals is None else totals
         return rhs, BorderedGram(border, cross, self.band if self.band.size else None, totals)
 
 
@@ -103,13 +112,13 @@ def accumulate(
     design: Design,
     core: Tensor | None,
     workers: int,
-    at: tuple[Array, Loss] | None = None,
-    known: BorderedGram | None = None,
-    response: str = "y",
+    at: tuple[Array, Loss] | None,
+    known: Known,
+    response: str,
 ) -> tuple[Equations[BorderedGram], float]:
     """The equations about some coefficients, with a loss's weights there; and its deviance.
 
-    The `core` is the design's last term. A Gram matrix that is `known` is not summed again.
+    The `core` is the design's last term.
     """
     origin = at[0] if at else np.zeros(design.size)
     padded, dense_coef = origin[None, design.fold], np.empty(0)
@@ -121,7 +130,7 @@ def accumulate(
         return parts[0] if len(parts) == 1 else np.hstack([np.empty((len(codes[0]), 0)), *parts])
 
     def one(block: CodedBlock) -> list[Array]:
-        sums = _Sums(design, core, known is None)
+        sums = _Sums(design, core, known)
         for run in design.runs(len(block.values)):
             part = block.take(run)
             packed, dense = design.packed(part.codes), dense_rows(part.codes)
@@ -135,7 +144,7 @@ def accumulate(
             sums.add(packed, dense, residuals, weights)
         return sums.parts
 
-    total = _Sums(design, core, known is None)
+    total = _Sums(design, core, known)
     # A block must outweigh the arrays that it fills.
     least = 2**12 if design.dense else max(2**13, sum(part.size for part in total.parts) // 8)
     cells = max(min(least if design.dense else BLOCK, source.size // 4), least)
@@ -148,6 +157,5 @@ def accumulate(
     if not at and not math.isfinite(squares):
         source.refuse_infinite(workers, response)
     rhs, gram = total.unpadded(design.size - (core.size if core else 0))
-    gram = known or gram
     rounding = rounding_of(gram.size_of(origin, weight), weight) if weight else 0.0
     return Equations(gram, rhs, squares, origin, n_obs, weight, rounding), deviance

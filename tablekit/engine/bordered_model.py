@@ -15,7 +15,7 @@ from tablekit._core.sources.source import Source
 from tablekit._kernels import splines
 from tablekit.engine import bordered_equations, solvers, tensor_equations
 from tablekit.engine.border import Border, NullSystem
-from tablekit.engine.bordered_equations import BorderedGram
+from tablekit.engine.bordered_equations import BorderedGram, Known
 from tablekit.engine.design import Design, points_of
 from tablekit.engine.equations import Equations
 from tablekit.engine.model import Model, Usage, Writer
@@ -47,11 +47,12 @@ class BorderedModel(Model[BorderedGram]):
     """Its terms are in the order of the coefficients and of `lam`, with the core last."""
 
     null: Array | None = None  # coefficients x directions that change no fitted value
+    totals: Array | None = None  # which, like those, the first equations settle
 
     def __init__(
         self, terms: Sequence[Term], lam: Sequence[Array], columns: Sequence[Hashable], core: bool
     ) -> None:
-        self.terms, self.columns, self.design = terms, columns, Design(terms, columns)
+        self.terms, self.columns, self.design = terms, columns, Design(terms, columns, (), core)
         self.core = terms[-1] if core and isinstance(terms[-1], Tensor) else None
         self.shape, self.slices = (self.design.size,), self.design.slices
         ends = accumulate((term.n_lam for term in terms), initial=0)
@@ -88,7 +89,7 @@ class BorderedModel(Model[BorderedGram]):
         known: BorderedGram | None = None,
     ) -> tuple[Sums, float]:
         return bordered_equations.accumulate(
-            source, self.design, self.core, workers, at, known, self.response
+            source, self.design, self.core, workers, at, Known(known, self.totals), self.response
         )
 
     def times(self, gram: BorderedGram, coef: Array) -> Array:
@@ -112,6 +113,7 @@ class BorderedModel(Model[BorderedGram]):
             return self
         other = copy.copy(self)
         other.border, other.null = self._null_system(equations).overlaps()
+        other.totals = equations.gram.totals
         return other
 
     def unpenalised_fit(self, equations: Sums) -> Array:

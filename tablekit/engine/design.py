@@ -15,7 +15,7 @@ from tablekit.terms.rows import Rows
 from tablekit.terms.term import Term
 from tablekit.terms.thin_plate import ThinPlate
 
-_RUN = 2**16  # strips that are packed at once
+_RUN = 2**17  # strips that are packed at once
 _DENSE_RUN = 256  # rows whose radial functions stay in cache
 
 
@@ -39,27 +39,34 @@ class Design:
     """Coefficients run through the terms in order. `columns` says what a block's codes are."""
 
     def __init__(
-        self, terms: Sequence[Term], columns: Sequence[Hashable], derivative: Sequence[int] = ()
+        self,
+        terms: Sequence[Term],
+        columns: Sequence[Hashable],
+        derivative: Sequence[int] = (),
+        core: bool = False,
     ) -> None:
+        """With a `core`, the last term's strips come first."""
         self.terms, self.derivative = terms, derivative
         self.places = [[columns.index(name) for name in term.columns] for term in terms]
         ends = list(accumulate((term.size for term in terms), initial=0))
         self.slices, self.size = [slice(*pair) for pair in pairwise(ends)], ends[-1]
         self.dense = [i for i, term in enumerate(terms) if term.dense]
-        self.slots: dict[int, _Slot] = {}
-        folds, widths = [np.empty(0, np.intp)], list[int]()
+        folds, placed, widths = [np.empty(0, np.intp)], {}, {}
         for i, term in enumerate(terms):
             if not term.dense:
                 *leading, last = term.rows([np.zeros(1)] * max(len(term.columns), 1))
                 width = last.values.shape[1]
                 count = -(-width // 4)
-                stride = last.size + 4 * count - 1
-                self.slots[i] = _Slot(sum(map(len, folds)), stride, len(widths))
-                widths += [width] * count * math.prod(own.values.shape[1] for own in leading)
+                placed[i] = sum(map(len, folds)), (stride := last.size + 4 * count - 1)
+                widths[i] = [width] * count * math.prod(own.values.shape[1] for own in leading)
                 lines = np.arange(ends[i], ends[i + 1], last.size)[:, None]
                 folds.append((lines + np.arange(stride) % last.size).ravel())
         self.fold = np.concatenate(folds)  # the coefficient at each padded place
-        self.widths = np.array(widths, np.intp)
+        order = sorted(placed, key=lambda i: (not (core and i == len(terms) - 1), -widths[i][0]))
+        slots = dict(zip(order, accumulate((len(widths[i]) for i in order), initial=0)))
+        self.slots = {i: _Slot(*placed[i], slots[i]) for i in placed}
+        self.widths = np.array([width for i in order for width in widths[i]], np.intp)
+        self.n_core_strips = len(widths[order[0]]) if core else 0
 
     def runs(self, n: int, n_vectors: int = 1) -> list[slice]:
         size = _DENSE_RUN if self.dense else _RUN // max(len(self.widths), n_vectors // 4, 1)
@@ -80,7 +87,7 @@ class Design:
         return Packed(firsts, values, factors)
 
     def multiplier(self, coef: Array) -> Callable[[Sequence[Array], Packed], Array]:
-        """A function that gives ``coef @ X.T`` for a run, where `coef` has a row for each vector."""
+        """A function that gives ``coef @ X.T`` for a run of rows."""
         padded = np.ascontiguousarray(coef[:, self.fold])
         weights = {i: coef[:, self.slices[i]].T for i in self.dense}
         for i, term in enumerate(self.terms):

@@ -62,7 +62,8 @@ def reweight(
         history = [*history[1 - _MEMORY :], (proposal.point, proposal.point - point)]
         # Newton's own convergence beats extrapolation, so that waits until progress is slow.
         slow = slow or (n_iter > 2 and proposal.gain > 0.02 * last_gain)
-        last_gain = proposal.gain
+        # A gain that follows a change of the penalty says nothing of the rate.
+        last_gain = proposal.gain if proposal.settled else np.inf
         allowed = (
             objective * (1 + 1e-11) + problem.rounding + 0.1 * (objective * problem.rounding) ** 0.5
         )

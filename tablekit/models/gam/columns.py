@@ -71,7 +71,7 @@ def refuse_spoiled_numbers(scale: Scale, name: Hashable) -> None:
 
 
 def read_column(column: Column, key: Hashable, user: str) -> tuple[Array, Scale]:
-    """Its coordinates or the numbers of its labels, with NaN where missing; and how to read more."""
+    """Its coordinates or its labels' numbers, with NaN where missing; and how to read more."""
     argument = f"column {name_of(key)!r} of {user}"
     if is_lazy(column):
         if isinstance(key, LabelColumn):

@@ -78,7 +78,8 @@ def gam(
     --------
     >>> rng = np.random.default_rng(0)
     >>> data = {"x": rng.random(500), "dose": rng.random(500), "site": rng.choice(["a", "b"], 500)}
-    >>> data["y"] = rng.normal(np.sin(6 * data["x"]) + 2 * data["dose"] + (data["site"] == "b"), 0.1)
+    >>> mean = np.sin(6 * data["x"]) + 2 * data["dose"] + (data["site"] == "b")
+    >>> data["y"] = rng.normal(mean, 0.1)
     >>> fit = tk.gam(data, "y", [tk.s("x"), "dose", "site"])
     >>> fit["dose"].effects.round(1), fit["site"].effects.round(1)
     (array([2.]), array([-0.5,  0.5]))

@@ -122,7 +122,7 @@ class Constraints:
 
     @cached
     def given_up(self) -> list[int]:
-        """How many of its directions each term leaves to others, when all overlaps are shared out."""
+        """How many of its directions each term leaves to others, so that edfs add up."""
         counts, null = [0] * len(self.order), self.null
         for i in self.order:
             shared, kernel = _split(null[self.model.slices[i]])
