@@ -109,6 +109,7 @@ def products(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,
     transpose is added. `widths` has the lanes that each strip uses; narrow ones are best put last.
     """
     cdef Py_ssize_t n = firsts.shape[0], stride = out.shape[1], run, own, i
+    cdef double* corner = &out[0, 0]
     with nogil:
         for run in range((n + RUN - 1) // RUN):
             for own in range(skipped, firsts.shape[1]):
@@ -117,9 +118,9 @@ def products(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,
                     if weights[i] == 0:
                         continue
                     elif widths[own] == 1:
-                        meet(&firsts[i, 0], &values[i, 0, 0], own, 1, weights[i], &out[0, 0], stride)
+                        meet(&firsts[i, 0], &values[i, 0, 0], own, 1, weights[i], corner, stride)
                     else:
-                        meet(&firsts[i, 0], &values[i, 0, 0], own, 4, weights[i], &out[0, 0], stride)
+                        meet(&firsts[i, 0], &values[i, 0, 0], own, 4, weights[i], corner, stride)
 
 
 def scatter(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,

@@ -27,11 +27,11 @@ class Border:
 
     @classmethod
     def of(cls, terms: Sequence[Term], lam: Array) -> "Border":
-        from scipy.linalg import block_diag
-
         ends = accumulate((term.size for term in terms), initial=0)
         parts = [(slice(*pair), term.modes) for pair, term in zip(pairwise(ends), terms)]
-        roughness = block_diag(np.empty((0, 0)), *(modes.roughness for _, modes in parts))
+        roughness, first = np.zeros((len(lam), sum(term.size for term in terms))), 0
+        for part, modes in parts:
+            roughness[first : (first := first + len(modes.roughness)), part] = modes.roughness
         wanted = np.where(roughness.any(axis=1), lam, 0.0)
         return cls(parts, wanted, roughness * (wanted != 0)[:, None], np.arange(roughness.shape[1]))
 

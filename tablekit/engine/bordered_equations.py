@@ -101,6 +101,8 @@ def _folded(rows: Array, fold: Array, size: int) -> Array:
     """Add up the rows that padding has kept apart."""
     from scipy import sparse
 
+    if not rows.size:
+        return np.zeros((size, rows.shape[1]))
     places = np.arange(len(fold) + 1)
     return np.asarray(
         sparse.csc_array((np.ones(len(fold)), fold, places), (size, len(fold))) @ rows
