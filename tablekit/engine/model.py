@@ -16,7 +16,7 @@ from tablekit.engine.equations import Equations
 from tablekit.engine.solvers.protocol import Request, Solution, Solver
 from tablekit.engine.tensor_equations import TensorGram
 from tablekit.terms.tensor import Tensor
-from tablekit.terms.tensor_basis import Space
+from tablekit.terms.tensor_basis import TensorBasis
 from tablekit.terms.term import Term
 
 Gram = TypeVar("Gram")
@@ -132,7 +132,11 @@ class TensorModel(Model[TensorGram]):
     """One tensor product, on points or on a table whose levels lie at `levels`."""
 
     def __init__(self, term: Tensor, lam: Array, levels: Sequence[Array] | None = None) -> None:
-        self.terms, self.structure, self.space = [term], term.penalty, Space(term.bases, levels)
+        self.terms, self.structure, self.space = (
+            [term],
+            term.penalty,
+            TensorBasis(term.bases, levels),
+        )
         self.shape, self.response = self.structure.shape, "table" if levels else "y"
         self.wanted = np.zeros(term.n_lam)
         self.wanted[self.structure.axes] = lam[self.structure.axes]

@@ -15,10 +15,10 @@ from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import kronecker, splines
 from tablekit.engine.equations import Equations, Undetermined, rounding_of
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.rows import contract
-from tablekit.terms.tensor_basis import Space
-from tablekit.terms.tensor_penalty import Penalty
+from tablekit.terms.tensor_basis import TensorBasis
+from tablekit.terms.tensor_penalty import TensorPenalty
 
 TensorGram = Array | float  # a tensor band, or that multiple of the product of the masses
 
@@ -27,17 +27,17 @@ class UndeterminedLevel(Undetermined):
     """Within one level of a Factor; the second argument has its coordinate on each such axis."""
 
 
-def band_of(penalty: Penalty, gram: TensorGram) -> Array:
+def band_of(penalty: TensorPenalty, gram: TensorGram) -> Array:
     return penalty.mass_tensor(gram) if isinstance(gram, float) else gram
 
 
-def times(penalty: Penalty, gram: TensorGram, coef: Array) -> Array:
+def times(penalty: TensorPenalty, gram: TensorGram, coef: Array) -> Array:
     if isinstance(gram, float):
         return gram * kronecker.apply([basis.dense_mass for basis in penalty.bases], coef)
     return penalty.layout.times(gram, coef)
 
 
-def _null_products(basis: Compiled) -> Array:
+def _null_products(basis: AxisBasis) -> Array:
     """The map from an axis's band to ``N' band N``, flattened, for its null space N."""
     null: Any = basis.null
     band = basis.band if basis.pieces else 1
@@ -47,7 +47,7 @@ def _null_products(basis: Compiled) -> Array:
     return products.reshape(null.shape[1] ** 2, -1)
 
 
-def null_solver(penalty: Penalty, whole: TensorGram) -> Callable[[Array], Array]:
+def null_solver(penalty: TensorPenalty, whole: TensorGram) -> Callable[[Array], Array]:
     """A function from X'Wr to the best fit among the directions that are not penalised."""
     # A small axis that is not penalised at all is its own null space.
     bases = [
@@ -118,7 +118,7 @@ def weighed(values: Array, weights: Array | None, both: bool) -> tuple[Any, ...]
     return pulls, precisions, *splines.weigh(*flat)
 
 
-def _of_points(space: Space, block: CodedBlock, deviance: float, with_gram: bool) -> _Part:
+def _of_points(space: TensorBasis, block: CodedBlock, deviance: float, with_gram: bool) -> _Part:
     pulls, precisions, *sums = weighed(block.values, block.weights, True)
     rhs = np.zeros([basis.size for basis in space.bases])
     gram = np.zeros([basis.size * basis.band * with_gram for basis in space.bases])
@@ -129,7 +129,7 @@ def _of_points(space: Space, block: CodedBlock, deviance: float, with_gram: bool
     return _Part((..., rhs), (..., gram), *sums, deviance)  # type: ignore[call-arg]
 
 
-def _of_grid(space: Space, block: DenseBlock, deviance: float, with_gram: bool) -> _Part:
+def _of_grid(space: TensorBasis, block: DenseBlock, deviance: float, with_gram: bool) -> _Part:
     values, weights = block.values, block.weights
     if block.flipped:
         values, weights = values.T, weights if weights is None else weights.T
@@ -153,8 +153,8 @@ def _of_grid(space: Space, block: DenseBlock, deviance: float, with_gram: bool) 
 
 def accumulate(
     source: Source,
-    space: Space,
-    penalty: Penalty,
+    space: TensorBasis,
+    penalty: TensorPenalty,
     workers: int,
     at: tuple[Array, Loss] | None = None,
     known: TensorGram | None = None,
@@ -204,7 +204,7 @@ def accumulate(
 
 
 def _with_complete_blocks(
-    gram: Any, complete: Sequence[Any], space: Space, penalty: Penalty
+    gram: Any, complete: Sequence[Any], space: TensorBasis, penalty: TensorPenalty
 ) -> Any:
     """A complete block's Gram matrix is a Kronecker product, and needs no pass over its cells."""
     levels: Any = space.levels

@@ -22,7 +22,7 @@ from tablekit._core.threads import ordered_map
 from tablekit._core.typing import Column, PerAxis, Seed, Sliceable
 from tablekit.engine.least_squares import Settings
 from tablekit.engine.solvers import SOLVERS
-from tablekit.models.positions import Columns, Sites, points_source
+from tablekit.models.positions import Columns, Positions, points_source
 from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, PSpline, resized
 from tablekit.terms.coordinates import Scale, as_numbers, by_label, scale_of_column
 
@@ -30,7 +30,7 @@ _MOST_DISTINCT = 2**22  # coordinates that come back from a cluster to place the
 
 
 class Located(NamedTuple):
-    sites: Sites
+    positions: Positions
     scales: list[Scale]
     distinct: list[Array]
 
@@ -126,7 +126,7 @@ def locate_table(table: Table, specs: Sequence[Basis], coords: PerAxis, workers:
     for axis, spec in enumerate(specs):
         if isinstance(spec, Factor):
             distinct[axis] = _observed_levels(table._source, axis, workers)
-    return Located(Sites(table, levels), scales, distinct)
+    return Located(Positions(table, levels), scales, distinct)
 
 
 def _given_coordinates(axes: Axes, axis: int, given: Column) -> tuple[Array, Scale]:

@@ -50,7 +50,7 @@ def grid(*positions: Column, **named: Column) -> Grid:
     return Grid(named or positions)
 
 
-class Sites(NamedTuple):
+class Positions(NamedTuple):
     table: Table  # its values matter only for the data themselves
     levels: Sequence[Array] | None  # the coordinates of its levels; None for scattered points
 
@@ -143,7 +143,7 @@ def points_source(
     )
 
 
-def read_sites(x: TableLike, axes: Axes, scales: Sequence[Scale]) -> Sites:
+def read_positions(x: TableLike, axes: Axes, scales: Sequence[Scale]) -> Positions:
     """The places that a user asks about, in the coordinates of a fit."""
     count = len(scales)
     if isinstance(x, Grid):
@@ -164,7 +164,7 @@ def read_sites(x: TableLike, axes: Axes, scales: Sequence[Scale]) -> Sites:
         checks.require_memory(np.prod(shape, dtype=float), "that grid", "ask for fewer positions")
         blank = dense_source(np.broadcast_to(0.0, shape), inputs=traces_of(*given))
         own = Axes(shape, labels, axes.names, axes.library)
-        return Sites(Table._of(blank, own), levels)
+        return Positions(Table._of(blank, own), levels)
     columns, names, index, like, inputs = split_columns(x, count)
     if None not in axes.names and None not in names and (count > 1 or is_frame(x) or like):
         if lacking := [name for name in axes.names if name not in names]:
@@ -181,7 +181,7 @@ def read_sites(x: TableLike, axes: Axes, scales: Sequence[Scale]) -> Sites:
     if len({len(one) for one in coordinates}) > 1:
         raise ValueError("the columns of x differ in length; for every combination use tk.grid")
     source = points_source(coordinates, np.broadcast_to(0.0, len(coordinates[0])), inputs=inputs)
-    return Sites(
+    return Positions(
         Table._of(
             source,
             Axes(

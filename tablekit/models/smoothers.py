@@ -17,7 +17,7 @@ from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.model import TensorModel
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
-from tablekit.models.positions import Sites, split_columns
+from tablekit.models.positions import Positions, split_columns
 from tablekit.models.results.smooth import SmoothFit
 from tablekit.terms.bases import Basis, Factor, Placement, in_zone
 from tablekit.terms.term import Term
@@ -194,7 +194,7 @@ def smooth_points(
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
     with table._naming_cells():
         distinct = inputs.distinct_coordinates(table._source, count_workers(workers))
-    located = inputs.Located(Sites(table, None), scales, distinct)
+    located = inputs.Located(Positions(table, None), scales, distinct)
     return _smooth(located, specs, wanted, penalty or "integral", settings, workers, progress)
 
 
@@ -223,7 +223,7 @@ def _smooth(
     workers: int | None,
     progress: Progress,
 ) -> SmoothFit:
-    table, levels = located.sites
+    table, levels = located.positions
     source, threads = table._source, count_workers(workers)
     specs = [in_zone(spec, scale.zone) for spec, scale in zip(specs, located.scales)]
     placements = [

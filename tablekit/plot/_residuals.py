@@ -13,7 +13,7 @@ from tablekit._core.sources.blocks import Block
 from tablekit._core.table import Table
 from tablekit._core.typing import TableLike
 from tablekit.engine.model import Writer
-from tablekit.models.positions import Sites
+from tablekit.models.positions import Positions
 from tablekit.models.results.base import RESIDUAL_KINDS
 from tablekit.models.results.surface import Surface
 from tablekit.plot import _canvas as canvas
@@ -120,7 +120,7 @@ def _writers(fit: TableFit | Surface, table: Table, kind: str) -> tuple[Writer, 
     if isinstance(fit, TableFit):
         layout = table.shape, table._long
         return fit._model.fitter(*layout), fit._model.residual_writer(*layout)
-    family, fitted = fit._family, fit._means(Sites(table, fit._levels), None, False)
+    family, fitted = fit._family, fit._means(Positions(table, fit._levels), None, False)
 
     def residual(block: Block, out: Array) -> None:
         fitted(block, out)

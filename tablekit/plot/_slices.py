@@ -14,7 +14,7 @@ from tablekit._core.sources.dask_source import dense_source
 from tablekit._core.table import Table
 from tablekit._core.typing import Names
 from tablekit.engine.model import Writer
-from tablekit.models.positions import Sites, coordinates_of
+from tablekit.models.positions import Positions, coordinates_of
 from tablekit.models.results.surface import Surface
 from tablekit.plot._canvas import evenly, text
 from tablekit.plot._reading import sample
@@ -102,22 +102,22 @@ class Evaluation:
         levels = [grid[a] if a in grid else np.array([cut.held[a]]) for a in axes]
         shape = tuple(map(len, levels))
         blank = Table._of(dense_source(np.broadcast_to(0.0, shape)), Axes.bare(shape))
-        self.fit, self.sites, self.held = fit, Sites(blank, levels), tuple(cut.held)
+        self.fit, self.positions, self.held = fit, Positions(blank, levels), tuple(cut.held)
 
     def _filled(self, write: Writer) -> Array:
-        return np.squeeze(self.fit._filled(self.sites, write), self.held)
+        return np.squeeze(self.fit._filled(self.positions, write), self.held)
 
     def mean(self) -> Array:
-        return self._filled(self.fit._means(self.sites, None, False))
+        return self._filled(self.fit._means(self.positions, None, False))
 
     def supported(self) -> Array:
-        return self._filled(self.fit._known_support().writer(self.sites)) > 0
+        return self._filled(self.fit._known_support().writer(self.positions)) > 0
 
     def band(self, level: float) -> list[Array]:
         from scipy.special import ndtri
 
-        centre = self._filled(self.fit._means(self.sites, None, True))
-        reach = ndtri((1 + level) / 2) * self._filled(self.fit._errors(self.sites, None, True))
+        centre = self._filled(self.fit._means(self.positions, None, True))
+        reach = ndtri((1 + level) / 2) * self._filled(self.fit._errors(self.positions, None, True))
         return [self.fit._family.mean(centre + sign * reach) for sign in (-1, 1)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit.saving.document import known
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, Placement, PSpline, Whittaker
 
 
@@ -24,7 +24,7 @@ class SavedBasis(TypedDict, total=False):
     mass: Array
 
 
-def write_basis(basis: Compiled) -> SavedBasis:
+def write_basis(basis: AxisBasis) -> SavedBasis:
     spec, saved = basis.spec, SavedBasis(kind=_NAMES[type(basis.spec)], k=basis.size)
     if isinstance(spec, Cubic) and basis.pieces is not None:
         saved["knots"] = basis.pieces.edges  # a constant's one knot is not in its spec
@@ -41,7 +41,7 @@ def write_basis(basis: Compiled) -> SavedBasis:
     return saved
 
 
-def read_basis(saved: SavedBasis) -> Compiled:
+def read_basis(saved: SavedBasis) -> AxisBasis:
     spec = known(_SPECS, saved["kind"], "kind of basis")(saved)
     places = saved.get("levels", saved.get("knots", np.empty(0)))
     basis = spec._compile(saved["k"], Placement("a saved axis", places, places, "integral"))

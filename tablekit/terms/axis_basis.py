@@ -16,7 +16,7 @@ from tablekit.terms.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled:
+class AxisBasis:
     spec: Any  # the public basis, with nothing left to choose
     size: int
     band: int  # the width of `roughness` and `mass`

@@ -16,7 +16,7 @@ from tablekit._core.typing import Column
 from tablekit._kernels import banded
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms import pieces
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.coordinates import as_numbers
 from tablekit.terms.rows import Rows
 
@@ -72,20 +72,20 @@ def _middle(values: Array) -> float:
 
 def _cubic_spline(
     spec: Cubic | Cyclic, own: pieces.Pieces, knots: Array, null: Array, axis: Placement
-) -> Compiled:
+) -> AxisBasis:
     band, gaps = own.powers.shape[2], knots[1:] - knots[:-1]
     mass = None
     if axis.penalty == "knots":
         mass = own.rows(knots[:-1] if own.period else knots).gram(band)
     elif axis.penalty == "levels" and len(axis.distinct) >= max(own.size, 2):
         spacing = (axis.distinct[-1] - axis.distinct[0]) / (len(axis.distinct) - 1)
-        mass = Compiled(spec, own.size, band, own).gram_at(axis.levels) * spacing
+        mass = AxisBasis(spec, own.size, band, own).gram_at(axis.levels) * spacing
         mass = mass if _is_regular(mass, own.period > 0) else None
     if mass is None:
         mass = own.quadrature(4).gram(band)
     curved = own.size > null.shape[1]
     root = own.quadrature(2, derivative=2) if curved else None
-    return Compiled(
+    return AxisBasis(
         spec, own.size, band, own, None, root, null, 2, knots[-1] - knots[0], _middle(gaps), mass
     )
 
@@ -99,11 +99,11 @@ def _is_regular(mass: Array, cyclic: bool) -> bool:
 
 def _differenced(
     spec: PSpline | Whittaker, places: Array, order: int, band: int, **form: Any
-) -> Compiled:
+) -> AxisBasis:
     """A basis penalised by the divided differences of coefficients at `places`."""
     size = len(places)
     if size <= order:
-        return Compiled(spec, size, band, **form)
+        return AxisBasis(spec, size, band, **form)
     places = (places - places[0]) * ((size - 1) / (places[-1] - places[0]))
     gaps = np.diff(places)
     even = np.abs(gaps - 1).max() < 1e-9
@@ -115,7 +115,7 @@ def _differenced(
     rows = Rows(np.arange(size - order), np.tile(root, (size - order, 1)) if even else root, size)
     null = np.polynomial.legendre.legvander(places * (2 / (size - 1)) - 1, order - 1)
     spacing = 1.0 if even else _middle(gaps)
-    return Compiled(
+    return AxisBasis(
         spec, size, band, root=rows, null=null, order=order, length=size, spacing=spacing, **form
     )
 
@@ -150,12 +150,14 @@ class Cubic:
     def _sizes(self, distinct: int) -> tuple[int, int]:
         return min(2, distinct), distinct
 
-    def _compile(self, k: int, axis: Placement) -> Compiled:
+    def _compile(self, k: int, axis: Placement) -> AxisBasis:
         knots, count = self.knots, len(axis.distinct)
         if knots is None:
             refuse_if(k > count, "k", k=k, distinct=count, axis=axis.title)
             if k == 1:
-                return Compiled(self, 1, 1, pieces.constant(axis.distinct[0]), null=np.ones((1, 1)))
+                return AxisBasis(
+                    self, 1, 1, pieces.constant(axis.distinct[0]), null=np.ones((1, 1))
+                )
             below, share = np.divmod(np.arange(k) * (count - 1), k - 1)
             low, high = axis.distinct[below], axis.distinct[np.minimum(below + 1, count - 1)]
             knots = low + (high - low) * (share / (k - 1))
@@ -217,7 +219,7 @@ class Cyclic:
     def _sizes(self, distinct: int) -> tuple[int, int]:
         return 3, max(3, distinct)
 
-    def _compile(self, k: int, axis: Placement) -> Compiled:
+    def _compile(self, k: int, axis: Placement) -> AxisBasis:
         (start, end), seen = self.period, axis.distinct
         counted = (start != 0 or len(seen) == end + 1) and (seen % 1 == 0).all() and len(seen) > 2
         if counted and seen[-1] - seen[0] == end - start:
@@ -263,7 +265,7 @@ class PSpline:
         least = max(self.degree, self.order) + 1
         return least, max(least, distinct)
 
-    def _compile(self, k: int, axis: Placement) -> Compiled:
+    def _compile(self, k: int, axis: Placement) -> AxisBasis:
         low, high = self.bounds or (float(axis.distinct[0]), float(axis.distinct[-1]))
         if low == high:
             raise ValueError(f"{axis.title} has one distinct value; drop it, or give bounds")
@@ -286,7 +288,7 @@ class Whittaker:
     def __post_init__(self) -> None:
         checks.integer("order", self.order, 1)
 
-    def _compile(self, k: int, axis: Placement) -> Compiled:
+    def _compile(self, k: int, axis: Placement) -> AxisBasis:
         band = self.order + 1 if k > self.order else 1
         return _differenced(self, axis.distinct, self.order, band, levels=axis.distinct.copy())
 
@@ -295,8 +297,8 @@ class Whittaker:
 class Factor:
     """One coefficient per level, not smoothed: a separate curve for each, with shared `lam`."""
 
-    def _compile(self, k: int, axis: Placement) -> Compiled:
-        return Compiled(self, k, 1, levels=axis.distinct)
+    def _compile(self, k: int, axis: Placement) -> AxisBasis:
+        return AxisBasis(self, k, 1, levels=axis.distinct)
 
 
 Basis = Cubic | Cyclic | PSpline | Whittaker | Factor

@@ -8,23 +8,23 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Factor
 from tablekit.terms.rows import Rows
-from tablekit.terms.tensor_penalty import Penalty
+from tablekit.terms.tensor_penalty import TensorPenalty
 from tablekit.terms.term import LabelColumn, Term, TermModes
 
 
 class Tensor(Term):
     smooth = True
 
-    def __init__(self, name: str, columns: Sequence[Hashable], bases: Sequence[Compiled]) -> None:
+    def __init__(self, name: str, columns: Sequence[Hashable], bases: Sequence[AxisBasis]) -> None:
         self.name, self.columns, self.bases = name, tuple(columns), bases
         self.size, self.n_lam = math.prod(basis.size for basis in bases), len(bases)
 
     @cached
-    def penalty(self) -> Penalty:
-        return Penalty(self.bases)
+    def penalty(self) -> TensorPenalty:
+        return TensorPenalty(self.bases)
 
     def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
         orders = derivative or [0] * len(x)
@@ -80,7 +80,7 @@ class Levels(Tensor):
         cells: Array,
         counts: Array,
     ) -> None:
-        super().__init__(name, columns, [Compiled(Factor(), len(cells), 1, levels=cells)])
+        super().__init__(name, columns, [AxisBasis(Factor(), len(cells), 1, levels=cells)])
         self.shape, self.cells, self.counts = tuple(shape), cells, counts
 
     def find(self, x: Sequence[Array]) -> tuple[Array, Array]:

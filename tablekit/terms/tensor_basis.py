@@ -10,20 +10,20 @@ from tablekit._core.sources.source import Source
 from tablekit._core.threads import even_slices
 from tablekit._kernels import splines
 from tablekit.linalg._tensor import TensorLayout
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.rows import Rows, expand
 
 _RUN = 2**14  # points whose rows stay in cache
 
 
-def layout_of(bases: Sequence[Compiled]) -> TensorLayout:
+def layout_of(bases: Sequence[AxisBasis]) -> TensorLayout:
     return TensorLayout(*zip(*((basis.size, basis.band, basis.cyclic) for basis in bases)))
 
 
-class Space(NamedTuple):
+class TensorBasis(NamedTuple):
     """Bases, and the coordinates of each axis's levels; None where blocks hold coordinates."""
 
-    bases: Sequence[Compiled]
+    bases: Sequence[AxisBasis]
     levels: Sequence[Array] | None
     derivative: Sequence[int] = ()
     fill: float = 0.0

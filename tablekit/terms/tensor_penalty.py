@@ -12,15 +12,15 @@ from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._kronecker import Modes
 from tablekit.linalg._tensor import band_to_dense, band_to_sparse, interleaved, sparse_kron
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.rows import Rows, contract, expand
 from tablekit.terms.tensor_basis import layout_of
 
 _LARGEST_MODES = 8000  # a dense decomposition of a longer axis takes many minutes
 
 
-class Penalty:
-    def __init__(self, bases: Sequence[Compiled]) -> None:
+class TensorPenalty:
+    def __init__(self, bases: Sequence[AxisBasis]) -> None:
         self.bases, self.layout = bases, layout_of(bases)
         self.shape = self.layout.sizes
         self.axes = [axis for axis, basis in enumerate(bases) if basis.root is not None]
@@ -146,7 +146,7 @@ class Spectrum:
         return kronecker.spectrum(self.values, self.lam, weight)[1] - self.logdet
 
 
-def _mass_root(basis: Compiled) -> Any:
+def _mass_root(basis: AxisBasis) -> Any:
     from scipy import sparse
 
     if basis.integral is None:

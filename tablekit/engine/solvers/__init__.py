@@ -10,7 +10,7 @@ from tablekit.engine.solvers.iterative import IterativeSolver
 from tablekit.engine.solvers.protocol import Request
 from tablekit.engine.solvers.tensor import TensorSolver
 from tablekit.linalg._tensor import TensorLayout
-from tablekit.terms.tensor_penalty import Penalty
+from tablekit.terms.tensor_penalty import TensorPenalty
 
 SOLVERS: dict[str, type[TensorSolver]] = {
     kind.name: kind for kind in (DiagonalSolver, BandedSolver, IterativeSolver)
@@ -43,7 +43,7 @@ def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:
     checks.require_memory(needed, what, "pass solver='iterative', " * leaner + _CURE)
 
 
-def choose(request: Request, complete: bool, penalty: Penalty) -> str:
+def choose(request: Request, complete: bool, penalty: TensorPenalty) -> str:
     """For a tensor product; `complete` if its Gram matrix is the product of the masses."""
     (asked, method, reweighted), layout = request, penalty.layout
     name, separable = asked, complete and not reweighted

@@ -10,7 +10,7 @@ from tablekit._core.checks import Array
 from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._tensor import TensorLayout
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.rows import Rows, contract
 
 _SMALLEST = 7  # an axis no longer than this is not halved
@@ -27,7 +27,7 @@ class Rung:
         self.band_map: Any = None
 
     @classmethod
-    def of(cls, basis: Compiled) -> "Rung":
+    def of(cls, basis: AxisBasis) -> "Rung":
         return cls(
             None if basis.root is None else basis.abscissae(), basis.cyclic, basis.mass, basis.root
         )

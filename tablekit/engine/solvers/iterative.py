@@ -16,7 +16,7 @@ from tablekit.engine.solvers.protocol import Solution
 from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 from tablekit.linalg._krylov import conjugate_gradients
 from tablekit.terms.rows import design_matrix
-from tablekit.terms.tensor_basis import Space
+from tablekit.terms.tensor_basis import TensorBasis
 
 # Along an axis this stiff the fit is so smooth that half the coefficients carry it.
 _STIFF = 1e8
@@ -197,7 +197,7 @@ class IterativeSolution(TensorSolution):
                 layout.fold_outer(np.ascontiguousarray(draw), folded)
         return folded / _DRAWS
 
-    def write_variances(self, space: Space, block: Block, out: Array) -> None:
+    def write_variances(self, space: TensorBasis, block: Block, out: Array) -> None:
         places = [code.ravel() for code in np.broadcast_arrays(*block.codes)]
         design = design_matrix(space.rows(places))
         for start in range(0, out.size, 2 * LANES):

@@ -11,14 +11,18 @@ from tablekit.engine import tensor_equations
 from tablekit.engine.equations import Equations
 from tablekit.engine.solvers.protocol import Solution, Solver
 from tablekit.engine.tensor_equations import TensorGram
-from tablekit.terms.tensor_penalty import Penalty, Spectrum
+from tablekit.terms.tensor_penalty import Spectrum, TensorPenalty
 
 
 class TensorSolver(Solver):
     name: ClassVar[str]
 
     def __init__(
-        self, equations: Equations[TensorGram], penalty: Penalty, workers: int = 1, seed: int = 0
+        self,
+        equations: Equations[TensorGram],
+        penalty: TensorPenalty,
+        workers: int = 1,
+        seed: int = 0,
     ) -> None:
         self.equations, self.penalty, self.workers = equations, penalty, workers
         self.seed = seed

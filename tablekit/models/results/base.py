@@ -21,7 +21,7 @@ from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import AnyModel, Settings
 from tablekit.engine.model import Writer
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
-from tablekit.models.positions import Sites
+from tablekit.models.positions import Positions
 from tablekit.models.results.likelihood import Likelihood
 from tablekit.terms.coordinates import Scale
 
@@ -137,15 +137,15 @@ class ModelFit(Fit):
         """Whether evaluation does, and so must hold it to one thread."""
         return any(term.dense for term in self._model.terms)
 
-    def _evaluator(self, sites: Sites, derivative: PerAxis, coef: Array) -> Writer:
+    def _evaluator(self, positions: Positions, derivative: PerAxis, coef: Array) -> Writer:
         """A function that writes the model with these coefficients, on the link scale."""
         raise NotImplementedError
 
-    def _variances(self, sites: Sites, derivative: PerAxis) -> Writer:
+    def _variances(self, positions: Positions, derivative: PerAxis) -> Writer:
         """Likewise for its variance, at unit scale."""
         raise NotImplementedError
 
-    def _observations(self, data: TableLike, exposure: TableLike, values: bool) -> Sites:
+    def _observations(self, data: TableLike, exposure: TableLike, values: bool) -> Positions:
         """The fit's own data or those given; without `values`, only where they lie is needed."""
         raise NotImplementedError
 
@@ -156,24 +156,26 @@ class ModelFit(Fit):
         values: bool,
         weighted: bool = False,
         offset: TableLike = None,
-    ) -> Sites:
+    ) -> Positions:
         """The data, with all that the fit's own had."""
         table, levels = self._observations(data, exposure, values)
         table = self._complete(table, weighted)._with("offset", offset)
         if "offset" in self._form and table._source.offset is None:
             raise ValueError("the fit had an offset, which a saved fit leaves behind; pass offset=")
-        return Sites(table, levels)
+        return Positions(table, levels)
 
-    def _scaled(self, sites: Sites, exposure: TableLike, offset: TableLike) -> Sites:
+    def _scaled(self, positions: Positions, exposure: TableLike, offset: TableLike) -> Positions:
         """With this exposure and offset, in the place of any that they have."""
         refuse_if(exposure is not None and not self._family.counts, "exposure")
-        table, source = sites.table, sites.table._source
+        table, source = positions.table, positions.table._source
         if source.exposure is not None or source.offset is not None:
             table = table._replacing(exposure=None, offset=None)
-        return Sites(table._with("exposure", exposure)._with("offset", offset), sites.levels)
+        return Positions(
+            table._with("exposure", exposure)._with("offset", offset), positions.levels
+        )
 
-    def _filled(self, sites: Sites, write: Writer, out: Writable | None = None) -> Labelled:
-        table = sites.table
+    def _filled(self, positions: Positions, write: Writer, out: Writable | None = None) -> Labelled:
+        table = positions.table
         if not table._source.size:
             return table._labelled(np.empty(0))
         if out is not None:
@@ -182,12 +184,12 @@ class ModelFit(Fit):
             return table._labelled(table._source.fill(write, self._threads, out))
 
     def _described(
-        self, result: Labelled, sites: Sites, derivative: PerAxis, link: bool
+        self, result: Labelled, positions: Positions, derivative: PerAxis, link: bool
     ) -> Labelled:
         """Name a result, unless a link, a derivative or a rate gives it other units."""
         if not (self._axes.quantity or self._axes.units):
             return result
-        rate = ("exposure" in self._form) != (sites.table._source.exposure is not None)
+        rate = ("exposure" in self._form) != (positions.table._source.exposure is not None)
         other = rate or any(self._orders(derivative)) or (link and not self._family.linear)
         return result if other else self._axes.described(result)
 
@@ -196,12 +198,12 @@ class ModelFit(Fit):
         return [0 if order is None else checks.integer("derivative", order, 0) for order in orders]
 
     def _means(
-        self, sites: Sites, derivative: PerAxis, link: bool, coef: Array | None = None
+        self, positions: Positions, derivative: PerAxis, link: bool, coef: Array | None = None
     ) -> Writer:
         family, level = self._family, not any(self._orders(derivative))
         if not (family.linear or link or level):
-            return self._slopes(sites, derivative)
-        evaluate = self._evaluator(sites, derivative, self._coef if coef is None else coef)
+            return self._slopes(positions, derivative)
+        evaluate = self._evaluator(positions, derivative, self._coef if coef is None else coef)
 
         def write(block: Block, out: Array) -> None:
             evaluate(block, out)
@@ -215,7 +217,7 @@ class ModelFit(Fit):
 
         return write
 
-    def _slopes(self, sites: Sites, derivative: PerAxis) -> Writer:
+    def _slopes(self, positions: Positions, derivative: PerAxis) -> Writer:
         """A first derivative of the mean, by the chain rule."""
         if sum(self._orders(derivative)) > 1:
             raise ValueError(
@@ -223,8 +225,8 @@ class ModelFit(Fit):
             )
         family, level, slope = (
             self._family,
-            self._means(sites, None, False),
-            self._means(sites, derivative, True),
+            self._means(positions, None, False),
+            self._means(positions, derivative, True),
         )
 
         def write(block: Block, out: Array) -> None:
@@ -233,7 +235,7 @@ class ModelFit(Fit):
 
         return write
 
-    def _errors(self, sites: Sites, derivative: PerAxis, link: bool) -> Writer:
+    def _errors(self, positions: Positions, derivative: PerAxis, link: bool) -> Writer:
         family, deviation = self._family, self.scale**0.5
         plain = link or family.linear
         if not plain and any(self._orders(derivative)):
@@ -241,8 +243,8 @@ class ModelFit(Fit):
                 "a derivative has a standard error on the link scale only; pass link=True"
             )
         with serial_blas:
-            variances = self._variances(sites, derivative)
-        means = None if plain else self._means(sites, None, False)
+            variances = self._variances(positions, derivative)
+        means = None if plain else self._means(positions, None, False)
 
         def write(block: Block, out: Array) -> None:
             variances(block, out)
@@ -252,42 +254,45 @@ class ModelFit(Fit):
         return write
 
     def _predicted(
-        self, sites: Sites, derivative: PerAxis, link: bool, out: Writable | None = None
+        self, positions: Positions, derivative: PerAxis, link: bool, out: Writable | None = None
     ) -> Labelled:
-        result = self._filled(sites, self._means(sites, derivative, link), out)
-        return self._described(result, sites, derivative, link)
+        result = self._filled(positions, self._means(positions, derivative, link), out)
+        return self._described(result, positions, derivative, link)
 
     def _standard_error(
-        self, sites: Sites, derivative: PerAxis, link: bool, out: Writable | None = None
+        self, positions: Positions, derivative: PerAxis, link: bool, out: Writable | None = None
     ) -> Labelled:
-        result = self._filled(sites, self._errors(sites, derivative, link), out)
-        return self._described(result, sites, derivative, link)
+        result = self._filled(positions, self._errors(positions, derivative, link), out)
+        return self._described(result, positions, derivative, link)
 
     def _interval(
-        self, sites: Sites, level: float, kind: str, derivative: PerAxis, link: bool
+        self, positions: Positions, level: float, kind: str, derivative: PerAxis, link: bool
     ) -> tuple[Labelled, Labelled]:
         tail = (1 - checks.probability("level", level)) / 2
         if checks.choice("kind", kind, ("mean", "observation")) == "mean":
-            bounds = self._bounds_of_mean(sites, tail, derivative, link)
+            bounds = self._bounds_of_mean(positions, tail, derivative, link)
         elif any(self._orders(derivative)) or (link and not self._family.linear):
             raise ValueError("kind='observation' is on the scale of the data, with no derivative")
         else:
-            bounds = self._bounds_of_observation(sites, tail)
-        low, high = (self._filled(sites, write) for write in bounds)
+            bounds = self._bounds_of_observation(positions, tail)
+        low, high = (self._filled(positions, write) for write in bounds)
         return (
-            self._described(low, sites, derivative, link),
-            self._described(high, sites, derivative, link),
+            self._described(low, positions, derivative, link),
+            self._described(high, positions, derivative, link),
         )
 
     def _bounds_of_mean(
-        self, sites: Sites, tail: float, derivative: PerAxis, link: bool
+        self, positions: Positions, tail: float, derivative: PerAxis, link: bool
     ) -> list[Writer]:
         from scipy.special import ndtri
 
         family, plain = self._family, link or self._family.linear
         if not plain and any(self._orders(derivative)):
             raise ValueError("a derivative has an interval on the link scale only; pass link=True")
-        centre, error = self._means(sites, derivative, True), self._errors(sites, derivative, True)
+        centre, error = (
+            self._means(positions, derivative, True),
+            self._errors(positions, derivative, True),
+        )
 
         def bound(reach: float) -> Writer:
             def write(block: Block, out: Array) -> None:
@@ -300,10 +305,10 @@ class ModelFit(Fit):
 
         return [bound(ndtri(tail)), bound(-ndtri(tail))]
 
-    def _bounds_of_observation(self, sites: Sites, tail: float) -> list[Writer]:
+    def _bounds_of_observation(self, positions: Positions, tail: float) -> list[Writer]:
         """The family's quantiles, with the variance of the fitted mean added to its own."""
         family, scale = self._family, self.scale
-        means, errors = self._means(sites, None, False), self._errors(sites, None, False)
+        means, errors = self._means(positions, None, False), self._errors(positions, None, False)
 
         def bound(level: float) -> Writer:
             def write(block: Block, out: Array) -> None:
@@ -317,14 +322,16 @@ class ModelFit(Fit):
 
         return [bound(tail), bound(1 - tail)]
 
-    def _sample(self, sites: Sites, size: int, link: bool, rng: Seed) -> Array:
-        source, size = sites.table._source, checks.integer("size", size, 1)
+    def _sample(self, positions: Positions, size: int, link: bool, rng: Seed) -> Array:
+        source, size = positions.table._source, checks.integer("size", size, 1)
         checks.require_memory(
             float(size) * (source.size + 2 * self._coef.size), f"{size} draws", "take fewer"
         )
         with serial_blas:
             draws = self._coef + self.scale**0.5 * self._solution.draw(size, checks.generator(rng))
-            means = (self._means(sites, None, link, np.ascontiguousarray(coef)) for coef in draws)
+            means = (
+                self._means(positions, None, link, np.ascontiguousarray(coef)) for coef in draws
+            )
             return np.stack([source.fill(write, self._threads) for write in means])
 
     def fitted(
@@ -345,8 +352,10 @@ class ModelFit(Fit):
         out : array, optional
             Where to write the result, such as a memory map.
         """
-        sites = self._own(data, exposure, values=False, offset=offset)
-        return self._axes.described(self._filled(sites, self._means(sites, None, False), out))
+        positions = self._own(data, exposure, values=False, offset=offset)
+        return self._axes.described(
+            self._filled(positions, self._means(positions, None, False), out)
+        )
 
     def residuals(
         self,
@@ -364,14 +373,14 @@ class ModelFit(Fit):
         """
         data, kind = (None, data) if isinstance(data, str) else (data, kind)
         weighted = checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
-        sites = self._own(data, exposure, values=True, weighted=weighted, offset=offset)
-        family, means = self._family, self._means(sites, None, False)
+        positions = self._own(data, exposure, values=True, weighted=weighted, offset=offset)
+        family, means = self._family, self._means(positions, None, False)
 
         def write(block: Block, out: Array) -> None:
             means(block, out)
             out[...] = family.residuals(kind, block, out)
 
-        result = self._filled(sites, write, out)
+        result = self._filled(positions, write, out)
         return self._axes.described(result) if kind == "response" else result
 
     def _facts(self, **more: str) -> str:

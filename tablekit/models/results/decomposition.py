@@ -9,9 +9,9 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
 from tablekit._kernels import kronecker
-from tablekit.models.positions import Sites
+from tablekit.models.positions import Positions
 from tablekit.terms.rows import Rows, contract, expand
-from tablekit.terms.tensor_basis import Space
+from tablekit.terms.tensor_basis import TensorBasis
 
 
 class Decomposition(NamedTuple):
@@ -27,9 +27,9 @@ def _sums(rows: list[Rows]) -> list[Array]:
 
 
 def decompose(
-    coef: Array, sites: Sites, space: Space, filled: Callable[..., Any], workers: int
+    coef: Array, positions: Positions, space: TensorBasis, filled: Callable[..., Any], workers: int
 ) -> Decomposition:
-    source, placed = sites.table._source, space._replace(fill=0.0)
+    source, placed = positions.table._source, space._replace(fill=0.0)
     everywhere = [slice(None)] * coef.ndim
 
     def sums(block: Block) -> list[Array]:
@@ -48,12 +48,12 @@ def decompose(
     ]
 
     def values(part: Array) -> Any:
-        return filled(sites, partial(space.write, np.broadcast_to(part, coef.shape).copy()))
+        return filled(positions, partial(space.write, np.broadcast_to(part, coef.shape).copy()))
 
     if source.long:
         effects = tuple(map(values, mains))
     else:
-        along, rows = sites.table._axes.along, space.rows(everywhere)
+        along, rows = positions.table._axes.along, space.rows(everywhere)
         effects = tuple(
             along(axis, expand(main.ravel(), [rows[axis]])) for axis, main in enumerate(mains)
         )

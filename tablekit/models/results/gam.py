@@ -10,7 +10,7 @@ from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
 from tablekit._core.threads import cached
 from tablekit._core.typing import Column, Labelled, Seed, TableLike, Writable
-from tablekit.models.positions import Sites
+from tablekit.models.positions import Positions
 from tablekit.models.results.constraints import OPEN
 from tablekit.models.results.sum_of_terms import SumOfTerms
 from tablekit.models.results.term import EffectsFit, TermFit, term_fit
@@ -61,7 +61,7 @@ class GamFit(SumOfTerms):
 
     def _without(
         self, exclude: Names, data: TableLike, exposure: Column, offset: Column, unseen: str
-    ) -> tuple[SumOfTerms, Sites]:
+    ) -> tuple[SumOfTerms, Positions]:
         names = [exclude] if isinstance(exclude, str) or not np.iterable(exclude) else exclude
         excluded = {self[name]._index for name in names if name is not None}
         shown = tuple(i for i in range(len(self._model.terms)) if i not in excluded)
@@ -96,8 +96,8 @@ class GamFit(SumOfTerms):
         out : array, optional
             Where to write the result, such as a memory map.
         """
-        view, sites = self._without(exclude, data, exposure, offset, unseen)
-        return view._predicted(sites, None, link, out)
+        view, positions = self._without(exclude, data, exposure, offset, unseen)
+        return view._predicted(positions, None, link, out)
 
     def standard_error(
         self,
@@ -111,8 +111,8 @@ class GamFit(SumOfTerms):
         out: Writable | None = None,
     ) -> Labelled:
         """The Bayesian standard error of `predict`, given `lam`. The arguments are the same."""
-        view, sites = self._without(exclude, data, exposure, offset, unseen)
-        return view._standard_error(sites, None, link, out)
+        view, positions = self._without(exclude, data, exposure, offset, unseen)
+        return view._standard_error(positions, None, link, out)
 
     def interval(
         self,
@@ -130,8 +130,8 @@ class GamFit(SumOfTerms):
 
         ``kind="observation"`` includes the noise: at unit weight for new data, else at the data's.
         """
-        view, sites = self._without(exclude, data, exposure, offset, unseen)
-        return view._interval(sites, level, kind, None, link)
+        view, positions = self._without(exclude, data, exposure, offset, unseen)
+        return view._interval(positions, level, kind, None, link)
 
     def sample(
         self,
@@ -146,8 +146,8 @@ class GamFit(SumOfTerms):
         rng: Seed = None,
     ) -> Array:
         """Draws of the whole mean from its posterior, given `lam`, along a new first axis."""
-        view, sites = self._without(exclude, data, exposure, offset, unseen)
-        return view._sample(sites, size, link, rng)
+        view, positions = self._without(exclude, data, exposure, offset, unseen)
+        return view._sample(positions, size, link, rng)
 
     def anova(self) -> Report:
         """A test of each term, given all the others.

@@ -17,14 +17,14 @@ from tablekit._core.typing import PerAxis, TableLike
 from tablekit.engine.model import TensorModel, Writer
 from tablekit.engine.solvers.iterative import IterativeSolution
 from tablekit.linalg._tensor import sparse_kron
-from tablekit.models.positions import Sites
+from tablekit.models.positions import Positions
 from tablekit.models.results.decomposition import Decomposition, decompose
 from tablekit.models.results.export import to_nd_b_spline
 from tablekit.models.results.surface import Surface
-from tablekit.terms.axis_basis import Compiled
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Basis, Factor, Whittaker
 from tablekit.terms.rows import design_matrix
-from tablekit.terms.tensor_basis import Space
+from tablekit.terms.tensor_basis import TensorBasis
 
 if TYPE_CHECKING:
     from scipy.interpolate import NdBSpline
@@ -52,7 +52,7 @@ class SmoothFit(Surface):
     _model: TensorModel
 
     @property
-    def _bases(self) -> Sequence[Compiled]:
+    def _bases(self) -> Sequence[AxisBasis]:
         return self._model.structure.bases
 
     @cached
@@ -65,30 +65,32 @@ class SmoothFit(Surface):
         """The basis of each axis, with its size and knots filled in."""
         return tuple(basis.spec for basis in self._bases)
 
-    def _space(self, sites: Sites, derivative: PerAxis) -> Space:
+    def _space(self, positions: Positions, derivative: PerAxis) -> TensorBasis:
         orders = self._orders(derivative)
         refuse_if(any(n and b.pieces is None for n, b in zip(orders, self._bases)), "derivative")
-        return Space(self._bases, sites.levels, orders, np.nan)
+        return TensorBasis(self._bases, positions.levels, orders, np.nan)
 
-    def _sites(self, x: TableLike, exposure: TableLike = None, offset: TableLike = None) -> Sites:
-        sites = super()._sites(x, exposure, offset)
+    def _positions(
+        self, x: TableLike, exposure: TableLike = None, offset: TableLike = None
+    ) -> Positions:
+        positions = super()._positions(x, exposure, offset)
         for axis, basis in enumerate(self._bases):
             if x is not None and isinstance(basis.spec, Whittaker):
-                at = np.asarray((sites.levels or sites.table._source.codes)[axis])
+                at = np.asarray((positions.levels or positions.table._source.codes)[axis])
                 between = ~basis.find_levels(at)[1] & ~np.isnan(at)
                 if between.any():
                     raise ValueError(
                         f"x has {at[between][0]:g} on {self._axes.title(axis)}, but a Whittaker "
                         "smooth is defined at its levels only; use Cubic to predict between them"
                     )
-        return sites
+        return positions
 
-    def _evaluator(self, sites: Sites, derivative: PerAxis, coef: Array) -> Writer:
-        return partial(self._space(sites, derivative).write, coef)
+    def _evaluator(self, positions: Positions, derivative: PerAxis, coef: Array) -> Writer:
+        return partial(self._space(positions, derivative).write, coef)
 
-    def _variances(self, sites: Sites, derivative: PerAxis) -> Writer:
-        space = self._space(sites, derivative)
-        solution, count = self._solution, sites.table._source.size
+    def _variances(self, positions: Positions, derivative: PerAxis) -> Writer:
+        space = self._space(positions, derivative)
+        solution, count = self._solution, positions.table._source.size
         if isinstance(solution, IterativeSolution) and count <= solution.EXACT_VARIANCES:
             return partial(solution.write_variances, space)
         return partial(space.write, self._covariance, squared=True)
@@ -105,16 +107,16 @@ class SmoothFit(Surface):
         Averages are over the positions in `x` (by default the data's own), each axis by itself.
         On a table or grid an effect has one value per level; otherwise one per point.
         """
-        sites = self._sites(x)
+        positions = self._positions(x)
         with serial_blas:
             return decompose(
-                self._coef, sites, self._space(sites, None), self._filled, self._threads
+                self._coef, positions, self._space(positions, None), self._filled, self._threads
             )
 
     def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> "csr_array":
         """The sparse matrix that maps ``coef.ravel()`` to the linear predictor at `x`, raveled."""
-        sites = self._sites(x)
-        source, space = sites.table._source, self._space(sites, derivative)
+        positions = self._positions(x)
+        source, space = positions.table._source, self._space(positions, derivative)
         entries = math.prod(b.pieces.powers.shape[2] if b.pieces else 1 for b in self._bases)
         checks.require_memory(3.0 * source.size * entries, "the design matrix", "pass fewer points")
         if source.long:

@@ -21,7 +21,7 @@ from tablekit.engine.bordered_model import BorderedModel
 from tablekit.engine.design import Design
 from tablekit.engine.model import Writer
 from tablekit.models.gam import columns as reading
-from tablekit.models.positions import Grid, Sites
+from tablekit.models.positions import Grid, Positions
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.constraints import OPEN, Constraints
 from tablekit.terms.tensor import Levels
@@ -79,13 +79,13 @@ class SumOfTerms(ModelFit):
         keys = self._model.columns if self._keys is None else self._keys
         return Design(self._terms, keys, self._orders(derivative))
 
-    def _leaving_open(self, write: Writer, sites: Sites, design: Design) -> Writer:
+    def _leaving_open(self, write: Writer, positions: Positions, design: Design) -> Writer:
         """With NaN for values that the data do not determine."""
         report = self._report
         probe = (report.fitted_probe if self._shown is None else report.probe)[self._chosen]
         if not probe.any():
             return write
-        moved = design.writer(probe, sites.levels)
+        moved = design.writer(probe, positions.levels)
 
         def marked(block: Block, out: Array) -> None:
             write(block, out)
@@ -93,23 +93,23 @@ class SumOfTerms(ModelFit):
 
         return marked
 
-    def _evaluator(self, sites: Sites, derivative: PerAxis, coef: Array) -> Writer:
+    def _evaluator(self, positions: Positions, derivative: PerAxis, coef: Array) -> Writer:
         design = self._design(derivative)
         coef = coef if self._shown is None else self._report.reported(coef)[self._chosen]
-        return self._leaving_open(design.writer(coef, sites.levels), sites, design)
+        return self._leaving_open(design.writer(coef, positions.levels), positions, design)
 
-    def _variances(self, sites: Sites, derivative: PerAxis) -> Writer:
-        design, chosen, levels = self._design(derivative), self._chosen, sites.levels
+    def _variances(self, positions: Positions, derivative: PerAxis) -> Writer:
+        design, chosen, levels = self._design(derivative), self._chosen, positions.levels
         as_fitted = self._model.variances_of(self._solution, design, chosen, levels)
         if self._shown is None:
-            return self._leaving_open(as_fitted, sites, design)
+            return self._leaving_open(as_fitted, positions, design)
         change = design.writer(self._variance_change()[:, chosen], levels, product_of_halves)
 
         def write(block: Block, out: Array) -> None:
             as_fitted(block, out)
             out += Source.piece(change, block)
 
-        return self._leaving_open(write, sites, design)
+        return self._leaving_open(write, positions, design)
 
     def _variance_change(self) -> Array:
         """Rows whose values, multiplied half by half, add what the report does to a variance."""
@@ -118,23 +118,23 @@ class SumOfTerms(ModelFit):
 
     def _at(
         self, data: TableLike, exposure: Column = None, offset: Column = None, unseen: str = "error"
-    ) -> tuple[Self, Sites]:
+    ) -> tuple[Self, Positions]:
         """The places that a user asks about, and a view that knows their columns."""
         checks.choice("unseen", unseen, ("error", "nan"))
         if data is None:
             if self._table is None:
                 raise ValueError("a saved fit leaves its observations behind; pass data")
-            view, sites, source = self, Sites(self._table, None), self._table._source
+            view, positions, source = self, Positions(self._table, None), self._table._source
             columns = {name: getattr(source, role, None) for role, name in self._roles.items()}
         elif isinstance(data, Grid):
-            (view, sites), columns = self._on_grid(data, unseen), {}
+            (view, positions), columns = self._on_grid(data, unseen), {}
         else:
             columns = columns_of(data)
             view, table = self._on_rows(columns, {}, unseen)
-            sites = Sites(table, None)
+            positions = Positions(table, None)
         exposure = reading.named_or_given(exposure, columns, "exposure")
         return view, self._scaled(
-            sites, exposure, reading.named_or_given(offset, columns, "offset")
+            positions, exposure, reading.named_or_given(offset, columns, "offset")
         )
 
     def _read(self, columns: Mapping[Hashable, Column], unseen: str) -> dict[Hashable, Array]:
@@ -164,7 +164,7 @@ class SumOfTerms(ModelFit):
         used = (columns[name] for name in names if name in columns)
         return self._with(_keys=list(read) or [None]), table._guarding(traces_of(*used))
 
-    def _on_grid(self, grid: Grid, unseen: str) -> tuple[Self, Sites]:
+    def _on_grid(self, grid: Grid, unseen: str) -> tuple[Self, Positions]:
         if not isinstance(grid.positions, Mapping):
             raise TypeError("a grid for a gam names its columns, as in tk.grid(x=..., site=...)")
         labels = {name: as_labels(one) for name, one in grid.positions.items()}
@@ -179,11 +179,11 @@ class SumOfTerms(ModelFit):
         levels = [read.get(keys.get(name), np.zeros(n)) for name, n in zip(labels, shape)]
         axes = Axes(shape, tuple(labels.values()), tuple(labels), self._axes.library)
         table = Table._of(dense_source(np.broadcast_to(0.0, shape)), axes)
-        return self._with(_keys=list(map(keys.get, labels))), Sites(table, levels)
+        return self._with(_keys=list(map(keys.get, labels))), Positions(table, levels)
 
-    def _observations(self, data: TableLike, exposure: TableLike, values: bool) -> Sites:
+    def _observations(self, data: TableLike, exposure: TableLike, values: bool) -> Positions:
         if data is None:
-            return Sites(self._data(None, exposure), None)
+            return Positions(self._data(None, exposure), None)
         roles: dict[str, Column] = {
             role: name
             for role, name in self._roles.items()
@@ -198,7 +198,7 @@ class SumOfTerms(ModelFit):
         # The fit's own evaluator takes the columns in the order that it was fitted to.
         codes = dict(zip(view._keys or (), table._source.codes))
         source = table._source.replacing(codes=tuple(map(codes.get, self._model.columns)))
-        return Sites(Table._of(source, replace(table._axes, names=self.names)), None)
+        return Positions(Table._of(source, replace(table._axes, names=self.names)), None)
 
 
 def product_of_halves(rows: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
-from tablekit.models.positions import Sites, coordinates_of
+from tablekit.models.positions import Positions, coordinates_of
 
 _REACH = 0.05  # of an axis's range
 _BINS = 2**20
@@ -22,11 +22,16 @@ class Support(NamedTuple):
 
     @classmethod
     def of(
-        cls, sites: Sites, exact: Sequence[bool], periods: Sequence[Any], n_obs: int, workers: int
+        cls,
+        positions: Positions,
+        exact: Sequence[bool],
+        periods: Sequence[Any],
+        n_obs: int,
+        workers: int,
     ) -> "Support":
         from scipy.ndimage import maximum_filter
 
-        source, levels = sites.table._source, sites.levels
+        source, levels = positions.table._source, positions.levels
 
         def extent(block: Block) -> Array:
             placed = coordinates_of(block.observed() if source.long else block, levels)
@@ -79,6 +84,6 @@ class Support(NamedTuple):
             place = place * n + np.where((own >= 0) & (own < n), own, np.nan)
         return np.fmin(place, self.near.size).astype(np.intp)
 
-    def writer(self, sites: Sites) -> Callable[[Block, Array], None]:
-        near, levels = np.append(self.near, False), sites.levels
+    def writer(self, positions: Positions) -> Callable[[Block, Array], None]:
+        near, levels = np.append(self.near, False), positions.levels
         return lambda block, out: np.copyto(out, near[self._bins(coordinates_of(block, levels))])

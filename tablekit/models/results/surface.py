@@ -14,7 +14,7 @@ from tablekit._core.threads import serial_blas
 from tablekit._core.typing import Labelled, PerAxis, Seed, TableLike, Writable
 from tablekit.engine.irls import refit
 from tablekit.engine.least_squares import LeastSquares
-from tablekit.models.positions import Sites, read_sites
+from tablekit.models.positions import Positions, read_positions
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.support import Support
 
@@ -40,23 +40,27 @@ class Surface(ModelFit):
     def _periods(self) -> list[tuple[float, float] | None]:
         return [None] * len(self._scales)
 
-    def _sites(self, x: TableLike, exposure: TableLike = None, offset: TableLike = None) -> Sites:
+    def _positions(
+        self, x: TableLike, exposure: TableLike = None, offset: TableLike = None
+    ) -> Positions:
         if x is not None:
-            sites = read_sites(x, self._axes, self._scales)
+            positions = read_positions(x, self._axes, self._scales)
         elif self._table is None and "long" in self._form:
             raise ValueError("a saved fit leaves its observations behind; pass x")
         else:
-            sites = Sites(self._blank() if self._table is None else self._table, self._levels)
-        return self._scaled(sites, exposure, offset)
+            positions = Positions(
+                self._blank() if self._table is None else self._table, self._levels
+            )
+        return self._scaled(positions, exposure, offset)
 
-    def _observations(self, data: TableLike, exposure: TableLike, values: bool) -> Sites:
+    def _observations(self, data: TableLike, exposure: TableLike, values: bool) -> Positions:
         if self._levels is not None or data is None:
-            return Sites((self._data if values else self._cells)(data, exposure), self._levels)
+            return Positions((self._data if values else self._cells)(data, exposure), self._levels)
         if not isinstance(data, tuple) or len(data) not in (2, 3):
             raise TypeError("data for a fit to points is (x, y) or (x, y, weights)")
-        table = self._sites(data[0], exposure).table._with("weights", (*data, None)[2])
+        table = self._positions(data[0], exposure).table._with("weights", (*data, None)[2])
         table = table._replacing(values=table._matching(data[1], "y"))._guarding(traces_of(data[1]))
-        return Sites(table, None)
+        return Positions(table, None)
 
     def predict(
         self,
@@ -81,7 +85,7 @@ class Surface(ModelFit):
             Give the linear predictor in place of the mean.
         exposure, offset, out : array_like, optional
         """
-        return self._predicted(self._sites(x, exposure, offset), derivative, link, out)
+        return self._predicted(self._positions(x, exposure, offset), derivative, link, out)
 
     def standard_error(
         self,
@@ -94,7 +98,7 @@ class Surface(ModelFit):
         out: Writable | None = None,
     ) -> Labelled:
         """The Bayesian standard error of `predict`, given `lam`. The arguments are the same."""
-        return self._standard_error(self._sites(x, exposure, offset), derivative, link, out)
+        return self._standard_error(self._positions(x, exposure, offset), derivative, link, out)
 
     def interval(
         self,
@@ -111,7 +115,7 @@ class Surface(ModelFit):
 
         ``kind="observation"`` includes the noise: at unit weight for new `x`, else at the data's.
         """
-        return self._interval(self._sites(x, exposure, offset), level, kind, derivative, link)
+        return self._interval(self._positions(x, exposure, offset), level, kind, derivative, link)
 
     def sample(
         self,
@@ -127,13 +131,13 @@ class Surface(ModelFit):
 
         The result is a plain array.
         """
-        return self._sample(self._sites(x, exposure, offset), size, link, rng)
+        return self._sample(self._positions(x, exposure, offset), size, link, rng)
 
     def _known_support(self) -> Support:
         if self._support is None:
-            sites = Sites(self._data(), self._levels)
+            positions = Positions(self._data(), self._levels)
             support = Support.of(
-                sites, self._exact_axes(), self._periods(), self.n_obs, self._threads
+                positions, self._exact_axes(), self._periods(), self.n_obs, self._threads
             )
             object.__setattr__(self, "_support", support)
         return self._support  # type: ignore[return-value]
@@ -143,8 +147,8 @@ class Surface(ModelFit):
 
         Near means within about 5% of each axis's range, or the data's own spacing if that is wider.
         """
-        sites = self._sites(x)
-        return self._filled(sites, self._known_support().writer(sites)) > 0
+        positions = self._positions(x)
+        return self._filled(positions, self._known_support().writer(positions)) > 0
 
     def __getstate__(self) -> dict[str, object]:
         self._known_support()

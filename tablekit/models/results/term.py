@@ -13,7 +13,7 @@ from tablekit._core.labels.axes import Axes, as_labels
 from tablekit._core.threads import cached, serial_blas
 from tablekit._core.typing import Labelled, Labels, PerAxis, TableLike
 from tablekit.models.gam.columns import name_of
-from tablekit.models.positions import Sites
+from tablekit.models.positions import Positions
 from tablekit.models.results import significance
 from tablekit.models.results.constraints import OPEN
 from tablekit.models.results.sum_of_terms import SumOfTerms, product_of_halves
@@ -77,7 +77,7 @@ class TermFit:
 
     def _at(
         self, data: TableLike, derivative: PerAxis, unseen: str
-    ) -> tuple[SumOfTerms, Sites, dict[Hashable, int]]:
+    ) -> tuple[SumOfTerms, Positions, dict[Hashable, int]]:
         keys, orders = self._inner.columns, {}
         if derivative is not None:
             axes = Axes((0,) * len(keys), (None,) * len(keys), tuple(map(name_of, keys)))
@@ -100,15 +100,15 @@ class TermFit:
         derivative : int, per column, optional
         unseen : {"error", "nan"}
         """
-        view, sites, orders = self._at(data, derivative, unseen)
-        return view._predicted(sites, orders, link=True)
+        view, positions, orders = self._at(data, derivative, unseen)
+        return view._predicted(positions, orders, link=True)
 
     def standard_error(
         self, data: TableLike = None, *, derivative: PerAxis = None, unseen: str = "error"
     ) -> Labelled:
         """That of `predict`, given `lam`."""
-        view, sites, orders = self._at(data, derivative, unseen)
-        return view._standard_error(sites, orders, link=True)
+        view, positions, orders = self._at(data, derivative, unseen)
+        return view._standard_error(positions, orders, link=True)
 
     def interval(
         self,
@@ -119,8 +119,8 @@ class TermFit:
         unseen: str = "error",
     ) -> tuple[Labelled, Labelled]:
         """Lower and upper pointwise bounds for `predict`."""
-        view, sites, orders = self._at(data, derivative, unseen)
-        return view._interval(sites, level, "mean", orders, link=True)
+        view, positions, orders = self._at(data, derivative, unseen)
+        return view._interval(positions, level, "mean", orders, link=True)
 
     def _labels_of(self, term: Levels) -> Labels:
         """Labels for one column, and tuples or a MultiIndex for several."""

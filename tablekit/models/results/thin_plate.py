@@ -13,7 +13,7 @@ from tablekit._core.typing import PerAxis, TableLike
 from tablekit.engine.bordered_model import BorderedModel
 from tablekit.engine.design import Design
 from tablekit.engine.model import Writer
-from tablekit.models.positions import Sites
+from tablekit.models.positions import Positions
 from tablekit.models.results.surface import Surface
 from tablekit.terms.thin_plate import ThinPlate
 
@@ -44,18 +44,18 @@ class ThinPlateFit(Surface):
     def _design(self, derivative: PerAxis) -> Design:
         return Design(self._model.terms, self._model.columns, self._orders(derivative))
 
-    def _evaluator(self, sites: Sites, derivative: PerAxis, coef: Array) -> Writer:
-        return self._design(derivative).writer(coef, sites.levels)
+    def _evaluator(self, positions: Positions, derivative: PerAxis, coef: Array) -> Writer:
+        return self._design(derivative).writer(coef, positions.levels)
 
-    def _variances(self, sites: Sites, derivative: PerAxis) -> Writer:
+    def _variances(self, positions: Positions, derivative: PerAxis) -> Writer:
         design = self._design(derivative)
-        return self._model.variances_of(self._solution, design, slice(None), sites.levels)
+        return self._model.variances_of(self._solution, design, slice(None), positions.levels)
 
     def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> "csr_array":
         """The matrix that maps `coef` to the smooth at `x`. It is sparse in format only."""
         from scipy import sparse
 
-        (table, levels), design = self._sites(x), self._design(derivative)
+        (table, levels), design = self._positions(x), self._design(derivative)
         size = table._source.size
         checks.require_memory(3.0 * size * design.size, "the design matrix", "pass fewer points")
         given: Sequence[Array] = table._source.codes
