@@ -1,13 +1,12 @@
 """The bilinear extension of the additive model."""
 
-from typing import Any
-
 from tablekit._core import checks
 from tablekit._core.fit import bound_to
 from tablekit._core.losses.families import FAMILIES
 from tablekit._core.losses.robust import Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
+from tablekit._core.typing import TableLike
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.fit import TableFit
 from tablekit.tables.low_rank.solve import MAX_ITER, TOL, Options, solve, two_way
@@ -16,15 +15,15 @@ from tablekit.tables.terms import Data
 
 
 def bilinear(
-    table: Any,
+    table: TableLike,
     rank: int | str = 1,
     *,
     main: str = "both",
-    weights: Any = None,
+    weights: TableLike = None,
     ridge: float | str = "auto",
     robust: bool = False,
     family: str = "gaussian",
-    exposure: Any = None,
+    exposure: TableLike = None,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     workers: int | None = None,

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Report
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import count_workers, serial_blas
+from tablekit._core.typing import Seed, TableLike
 from tablekit.tables import cells
 from tablekit.tables.anova import gollob_df
 from tablekit.tables.canonical import MAINS
@@ -50,13 +50,13 @@ class RankSelection:
 
 
 def select_rank(
-    table: Any,
+    table: TableLike,
     *,
     main: str = "both",
     method: str = "auto",
     alpha: float = 0.05,
     max_rank: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
     workers: int | None = None,
 ) -> RankSelection:
     """Weigh the evidence for each component of `bilinear`, and recommend a rank.
@@ -104,7 +104,7 @@ def evidence(
     method: str = "auto",
     alpha: float = 0.05,
     max_rank: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> RankSelection:
     design, rng = Design.of(data), checks.generator(rng)
     levels = design.levels
@@ -155,7 +155,7 @@ def _by_tests(
     total = rest = data.deviance(terms) - summary.pure_error
     rounding = 1e-13 * total + (64 * EPS) ** 2 * data.deviance(Terms.none(2))
     error_df, weight = design.n_obs - summary.number, summary.weight or 1.0
-    squares: Any = []
+    squares = np.empty(0)
     rows: list[tuple[float, ...]] = []
     rank, failed = 0, 0.0
     for k in range(last):

@@ -30,7 +30,7 @@ def to_nd_b_spline(coef: Array, axes: Sequence[Any]) -> Any:
 
 
 def _knots(pieces: Pieces, straight_ends: bool) -> tuple[Array, int, Array]:
-    """Knots, degree and positions to interpolate at. SciPy continues end spans: add straight ones."""
+    """Knots, degree and sites to interpolate at. SciPy continues end spans: add straight ones."""
     degree, breaks = pieces.powers.shape[1] - 1, pieces.edges
     if pieces.period:
         breaks = np.append(pieces.frames[:, 0], pieces.frames[0, 0] + pieces.period)

@@ -1,12 +1,12 @@
 """The leading singular vectors of a table's residuals, without forming the residuals."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import Block, DenseBlock
+from tablekit._core.typing import Selection
 from tablekit.linalg._krylov import leading_eigenvectors
 from tablekit.tables.terms import Data, Evaluator, Terms
 
@@ -54,7 +54,7 @@ def _residual_matrix(data: Data, terms: Terms) -> Array:
     source = data.source
     model = Evaluator.on(source, terms)
 
-    def pulls(block: Block) -> tuple[Any, Array]:
+    def pulls(block: Block) -> tuple[Selection, Array]:
         residuals = model.residuals(block)
         residuals *= 1.0 if block.weights is None else block.weights
         residuals[np.isnan(residuals)] = 0

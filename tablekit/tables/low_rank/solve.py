@@ -1,7 +1,7 @@
 """Fitting the bilinear model: by a partial SVD where that is exact, else by alternation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.families import Gaussian
 from tablekit._core.losses.loss import Loss
 from tablekit._core.table import Table, as_table
+from tablekit._core.typing import TableLike
 from tablekit.tables.canonical import MAINS, centred, centred_factors, singular_form
 from tablekit.tables.cells import least_filled
 from tablekit.tables.connectivity import Components, find_components
@@ -45,7 +46,7 @@ class Solution(NamedTuple):
     diverged: bool = False
 
 
-def two_way(table: Any, weights: Any = None, exposure: Any = None) -> Table:
+def two_way(table: TableLike, weights: TableLike = None, exposure: TableLike = None) -> Table:
     table = as_table(table, weights, exposure)
     if len(table.shape) != 2:
         raise ValueError(f"table must have two axes, but has shape {table.shape}")
