@@ -6,7 +6,6 @@ import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import Block, DenseBlock
-from tablekit._core.typing import Selection
 from tablekit.linalg._krylov import leading_eigenvectors
 from tablekit.tables.terms import Data, Evaluator, Terms
 
@@ -54,16 +53,16 @@ def _residual_matrix(data: Data, terms: Terms) -> Array:
     source = data.source
     model = Evaluator.on(source, terms)
 
-    def pulls(block: Block) -> tuple[Selection, Array]:
+    def pulls(block: Block) -> Block:
         residuals = model.residuals(block)
         residuals *= 1.0 if block.weights is None else block.weights
         residuals[np.isnan(residuals)] = 0
-        return block.place if isinstance(block, DenseBlock) else block.codes, residuals
+        return block._replace(values=residuals)
 
     matrix = np.zeros(source.shape)
-    for where, piece in source.map(pulls, data.workers):
-        if source.long:
-            np.add.at(matrix, where, piece)
+    for block in source.map(pulls, data.workers):
+        if isinstance(block, DenseBlock):
+            matrix[block.place] = block.values
         else:
-            matrix[where] = piece
+            np.add.at(matrix, block.codes, block.values)
     return matrix
