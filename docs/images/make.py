@@ -14,7 +14,7 @@ from PIL import Image
 import tablekit as tk
 
 IMAGES = Path(__file__).parent
-PAGES = ("tutorial-tables", "tutorial-smoothing", "plots")
+PAGES = ("tutorial-tables", "tutorial-smoothing", "tutorial-gam", "plots")
 PARTS = re.compile(r"^```python\n(.*?)^```|^!\[[^\]]*\]\(images/(.+?)\)", re.DOTALL | re.MULTILINE)
 LARGEST = 80_000  # bytes
 
@@ -46,7 +46,7 @@ def run(page):
 
 if __name__ == "__main__":
     plt.switch_backend("Agg")
-    tables, smoothing, _ = map(run, PAGES)
+    tables, smoothing, *_ = map(run, PAGES)
     _, (left, right) = plt.subplots(1, 2, figsize=(10.5, 4.2), layout="constrained")
     tk.plot.profile(tables["temps"], standardize=True, ax=left)
     left.set_title("Temperature: a bilinear table")
