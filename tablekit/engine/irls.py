@@ -20,6 +20,9 @@ from tablekit.engine.solvers.protocol import AnyEquations, Solution
 # For Gaussian noise, the bisquare's weighted squares over this many times its total weight
 # estimate the variance that makes the weighted fit's standard errors right.
 _BISQUARE_COUNT = 0.8603
+# A level of zero counts falls by equal steps for ever. Followed far, its variance would swamp
+# the digits of every other term's.
+_REACH = 4.0
 
 
 class Fitted(NamedTuple):
@@ -137,7 +140,8 @@ def fit_model(
         start = fitter.rough_fit(source.through(family.start, weighted=True))
     problem, n_obs = _Reweighted(source, fitter, start), start.equations.n_obs
     tol = settings.tol / math.sqrt(n_obs)
-    _, converged, n_iter = reweight(problem, problem.start(), tol, settings.max_iter, tick)
+    reach = np.inf if family.linear else _REACH
+    _, converged, n_iter = reweight(problem, problem.start(), tol, settings.max_iter, tick, reach)
     selected = Selected(problem.solution, converged, n_iter)
     return _finished(source, fitter, selected, problem.family, n_obs)
 

@@ -39,9 +39,17 @@ class Outcome(NamedTuple):
 
 
 def reweight(
-    problem: Problem, point: Array, tol: float, max_iter: int, tick: Callable[[], None]
+    problem: Problem,
+    point: Array,
+    tol: float,
+    max_iter: int,
+    tick: Callable[[], None],
+    reach: float = np.inf,
 ) -> Outcome:
-    """Step until the fit moves by less than `tol` times the size of its residuals."""
+    """Step until the fit moves by less than `tol` times the size of its residuals.
+
+    Extrapolation goes at most `reach` steps ahead.
+    """
     deviance, working = problem.linearise(point)
     history: list[tuple[Array, Array]] = []
     last_gain, slow = np.inf, False
@@ -67,7 +75,7 @@ def reweight(
         allowed = (
             objective * (1 + 1e-11) + problem.rounding + 0.1 * (objective * problem.rounding) ** 0.5
         )
-        for candidate in _candidates(point, history, slow and proposal.settled):
+        for candidate in _candidates(point, history, slow and proposal.settled, reach):
             deviance, working = problem.linearise(candidate)
             if deviance + problem.penalty(candidate) <= allowed:
                 point = candidate
@@ -79,14 +87,16 @@ def reweight(
 
 
 def _candidates(
-    point: Array, history: list[tuple[Array, Array]], extrapolate: bool
+    point: Array, history: list[tuple[Array, Array]], extrapolate: bool, reach: float
 ) -> Iterator[Array]:
     """Points to try, boldest first: Anderson's extrapolation, the step, then its halves."""
     target, step = history[-1]
     if extrapolate and len(history) > 1:
         targets, steps = (np.diff(part, axis=0) for part in zip(*history))
         mix = np.linalg.lstsq(steps @ steps.T, steps @ step, rcond=1e-12)[0]
-        yield target - mix @ targets
+        leap = mix @ targets
+        length, most = float(np.linalg.norm(leap)), reach * float(np.linalg.norm(step))
+        yield target - leap * (most / length if length > most else 1)
     yield target
     for halving in range(1, 25):
         yield point + step / 2**halving
