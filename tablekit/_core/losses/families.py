@@ -43,7 +43,7 @@ class Gaussian(Loss):
         squares = precisions * (block.values - mean) ** 2
         return _total(np.log(precisions / (2 * math.pi)) - squares, block) / 2
 
-    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+    def quantile(self, level: float, mean: Array, variance: Array, block: Block) -> Array:
         from scipy.special import ndtri
 
         return np.asarray(mean + ndtri(level) * np.sqrt(variance))
@@ -64,11 +64,11 @@ class _Counts(Loss):
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return 2 * (_log_ratio(y, mean) - (y - mean))
 
-    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+    def quantile(self, level: float, mean: Array, variance: Array, block: Block) -> Array:
         from scipy.stats import nbinom
 
         share = (mean / variance).clip(max=1 - 1e-9)
-        return np.asarray(nbinom.ppf(level, mean * share / (1 - share), share))
+        return np.where(mean == 0, 0.0, nbinom.ppf(level, mean * share / (1 - share), share))
 
     def check(self, block: Block, argument: str) -> None:
         y = block.values
@@ -156,7 +156,7 @@ class Gamma(Loss):
         ratio = shape * block.values / mean
         return _total(shape * np.log(ratio) - ratio - np.log(block.values) - gammaln(shape), block)
 
-    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+    def quantile(self, level: float, mean: Array, variance: Array, block: Block) -> Array:
         from scipy.special import gammaincinv
 
         return np.asarray(gammaincinv(mean**2 / variance, level) * variance / mean)
@@ -187,12 +187,22 @@ class Binomial(Loss):
         ways = -betaln(hits + 1, misses + 1) - np.log1p(trials)
         return _total(ways + xlogy(hits, mean) + xlogy(misses, 1 - mean), block)
 
-    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
-        from scipy.stats import binom
+    def quantile(self, level: float, mean: Array, variance: Array, block: Block) -> Array:
+        """A share of the block's trials, from a binomial that is stretched to the variance."""
+        from scipy.special import betainc
 
-        # As few trials as give this variance, which includes that of the mean.
-        fewer = np.round(self.variance(mean) / variance).clip(1)
-        return np.asarray(binom.ppf(level, fewer, mean) / fewer)
+        trials = np.ceil(_weights(block))
+        # As in a beta-binomial: doubt about the mean cannot widen a single trial.
+        doubt = np.fmax(variance / self.variance(mean) - 1 / _weights(block), 0).clip(max=1)
+        stretch = 1 + (trials - 1) * doubt
+        low, high = np.full(mean.shape, -1.0), trials
+        while (searching := high - low > 1).any():
+            middle = (low + high) // 2
+            hits = (middle + 0.5) / stretch - 0.5
+            enough = betainc(trials / stretch - hits, hits + 1, 1 - mean) >= level
+            high = np.where(searching & enough, middle, high)
+            low = np.where(enough, low, middle)
+        return np.where(np.isnan(variance), np.nan, high / trials)
 
     def check(self, block: Block, argument: str) -> None:
         y = block.values

@@ -60,7 +60,7 @@ class Loss:
         """NaN where there is none."""
         return np.nan
 
-    def quantile(self, level: float, mean: Array, variance: Array) -> Array:
+    def quantile(self, level: float, mean: Array, variance: Array, block: Block) -> Array:
         """Of a new observation whose mean and variance are given."""
         raise NotImplementedError
 

@@ -161,7 +161,7 @@ class ModelFit(Fit):
         table, levels = self._observations(data, exposure, values)
         table = self._complete(table, weighted)._with("offset", offset)
         if "offset" in self._form and table._source.offset is None:
-            raise ValueError("the fit had an offset, which a saved fit leaves behind; pass offset=")
+            raise ValueError("the fit had an offset, which these data lack; pass offset=")
         return Positions(table, levels)
 
     def _scaled(self, positions: Positions, exposure: TableLike, offset: TableLike) -> Positions:
@@ -316,7 +316,7 @@ class ModelFit(Fit):
                 with np.errstate(all="ignore"):
                     noise = family.variance(out) / (1 if block.weights is None else block.weights)
                     variance = scale * noise + Source.piece(errors, block) ** 2
-                    out[...] = family.quantile(level, out, variance)
+                    out[...] = family.quantile(level, out, variance, block)
 
             return write
 
