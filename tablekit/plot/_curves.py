@@ -36,7 +36,7 @@ def curves_of(
     x = grid[along]
     results = [np.moveaxis(one, cut.free.index(along), -1).reshape(-1, len(x)) for one in results]
     nothing = [np.empty(0)] * len(cut.rulers), np.empty(0)
-    places, y = nothing if table is None else observations(table, cut)
+    places, y = nothing if table is None else observations(table, cut, fit._family)
     if len(cut.free) == 1:
         return [Curve("fit", x, results[0][0], [r[0] for r in results[1:]], (places[along], y))]
     (by,) = set(cut.free) - {along}

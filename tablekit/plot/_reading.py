@@ -19,11 +19,13 @@ from tablekit.models.results.surface import Surface
 MOST_POINTS = 20_000
 
 
-def data_of(fit: Fit, data: TableLike, exposure: TableLike) -> Table:
+def data_of(fit: Fit, data: TableLike, exposure: TableLike, offset: TableLike = None) -> Table:
     if data is None and fit._table is None:
         raise ValueError("fit was saved without its data; pass them as data=")
     if isinstance(fit, Surface):
-        return fit._own(data, exposure, values=True).table
+        return fit._own(data, exposure, values=True, offset=offset).table
+    if offset is not None:
+        raise ValueError("offset is for a smooth; with the fit of a table, leave it out")
     return fit._data(data, exposure)
 
 

@@ -34,6 +34,7 @@ def residuals(
     kind: str = "response",
     data: TableLike = None,
     exposure: TableLike = None,
+    offset: TableLike = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a fit's residuals: red above the fit, blue below, and grey where there are no data.
@@ -48,7 +49,7 @@ def residuals(
     fit : TableFit, SmoothFit or ThinPlateFit
     kind : {"response", "working", "pearson", "deviance"}
         A `TableFit` has only the first.
-    data, exposure : optional
+    data, exposure, offset : optional
         What a saved fit has left behind: the table, or the pair ``(x, y)``.
     ax : matplotlib.axes.Axes, optional
 
@@ -68,7 +69,7 @@ def residuals(
             "pass the result of, say, tk.additive or tk.smooth_table"
         )
     checks.choice("kind", kind, RESIDUAL_KINDS if isinstance(fit, Surface) else RESIDUAL_KINDS[:1])
-    table = data_of(fit, data, exposure)
+    table = data_of(fit, data, exposure, offset)
     fitted, residual = _writers(fit, table, kind)
     name = "residual" if kind == "response" else f"{kind} residual"
     count, gridded = len(table.shape), all(table.shape)

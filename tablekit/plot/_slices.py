@@ -9,6 +9,7 @@ from tablekit._core import display
 from tablekit._core.checks import Array
 from tablekit._core.labels import times
 from tablekit._core.labels.axes import Axes
+from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.dask_source import dense_source
 from tablekit._core.table import Table
@@ -121,8 +122,8 @@ class Evaluation:
         return [self.fit._family.mean(centre + sign * reach) for sign in (-1, 1)]
 
 
-def observations(table: Table, cut: Slice) -> tuple[list[Array], Array]:
-    """The coordinates and values of data that lie in a slice; counts are per unit of exposure."""
+def observations(table: Table, cut: Slice, family: Loss | None = None) -> tuple[list[Array], Array]:
+    """The coordinates and values of the data in a slice, at unit exposure and no offset."""
     levels = [ruler.levels for ruler in cut.rulers] if all(table.shape) else None
 
     def inside(block: Block) -> Array | bool:
@@ -133,6 +134,9 @@ def observations(table: Table, cut: Slice) -> tuple[list[Array], Array]:
 
     def rates(block: Block, out: Array) -> None:
         out[...] = block.values if block.exposure is None else block.values / block.exposure
+        if family and block.offset is not None:
+            with np.errstate(divide="ignore"):
+                out[...] = family.mean(family.link(out) - block.offset)
 
     codes, (values,), _ = sample(table, [rates], inside)
     return codes if levels is None else [x[code] for x, code in zip(levels, codes)], values

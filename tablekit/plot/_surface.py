@@ -30,6 +30,7 @@ def surface(
     level: float | None = 0.95,
     data: TableLike = None,
     exposure: TableLike = None,
+    offset: TableLike = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a smooth, or a table as it stands.
@@ -37,7 +38,8 @@ def surface(
     One axis gives a curve with its interval and the data. Two give a map, blank where the fit is
     not `supported`; or, if one is a `Factor` with at most 30 levels, a curve for each level.
     A table's first axis runs up or down the map, and the first column of points across it.
-    Counts are drawn per unit of exposure. A huge table is averaged over neighbouring cells.
+    Counts are drawn per unit of exposure, and data with any offset taken out.
+    A huge table is averaged over neighbouring cells.
 
     Parameters
     ----------
@@ -47,7 +49,7 @@ def surface(
         the later ones are held at their middle. The title tells the slice.
     level : float or None
         The coverage of a curve's interval; None for no interval.
-    data, exposure : optional
+    data, exposure, offset : optional
         What a saved fit has left behind, if you want the data beside its curves.
     ax : matplotlib.axes.Axes, optional
 
@@ -66,7 +68,9 @@ def surface(
     level = None if level is None else checks.probability("level", level)
     if isinstance(fit_or_table, Surface):
         fit = fit_or_table
-        table = None if data is None and fit._table is None else data_of(fit, data, exposure)
+        table = (
+            None if data is None and fit._table is None else data_of(fit, data, exposure, offset)
+        )
         cut = choose_slice([of_smooth(fit, a) for a in range(len(fit.names))], fit.names, at)
         ax = _draw_smooth(ax, fit, table, cut, level)
     elif isinstance(fit_or_table, Fit | GroupedFit):
@@ -74,8 +78,10 @@ def surface(
             f"fit_or_table must be a smooth or a table, not a {type(fit_or_table).__name__}; "
             "draw a table of its values, such as fit.fitted()"
         )
-    elif data is not None or exposure is not None:
-        raise ValueError("data and exposure are for a saved fit; with a table, leave them out")
+    elif data is not None or exposure is not None or offset is not None:
+        raise ValueError(
+            "data, exposure and offset are for a saved fit; with a table, leave them out"
+        )
     else:
         table = as_table(fit_or_table)
         rulers = [of_table(table._axes, axis) for axis in range(len(table.shape))]
