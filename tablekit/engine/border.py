@@ -18,6 +18,10 @@ from tablekit.terms.term import Term, TermModes
 _COLLINEAR = 1e-11
 
 
+class OpenCore(Undetermined):
+    """The data leave a direction of the core open, and only the border can hold one at zero."""
+
+
 @dataclass(frozen=True, eq=False)
 class Border:
     parts: list[tuple[slice, TermModes]]
@@ -96,7 +100,7 @@ class NullSystem:
             try:
                 self.fit_core = null_solver(core.penalty, gram.core)
             except Undetermined as error:
-                raise Undetermined(f"in {core.name}, {error.args[0]}") from None
+                raise OpenCore(f"in {core.name}, {error.args[0]}") from None
         self.followed = np.reshape([self._in_core(row) for row in self.cross], self.cross.shape)
         self.scale = 1 / np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), 1))
         self.matrix = (own - self.cross @ self.followed.T) * self.scale * self.scale[:, None]

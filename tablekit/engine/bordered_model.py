@@ -1,7 +1,7 @@
 """A model of several terms: a structured core, if it has one, and a dense border."""
 
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from itertools import accumulate, pairwise
 from typing import Self
 
@@ -29,12 +29,14 @@ Sums = Equations[BorderedGram]
 _SMALLEST_CORE = 150  # coefficients, below which a dense factorisation costs less than a band's
 
 
-def _core_of(terms: Sequence[Term], lam: Sequence[Array], solver: str) -> int | None:
+def _core_of(
+    terms: Sequence[Term], lam: Sequence[Array], solver: str, barred: Container[str]
+) -> int | None:
     """The largest tensor product whose penalties leave free no more than they usually do."""
     sizes = {
         i: term.size
         for i, (term, own) in enumerate(zip(terms, lam))
-        if isinstance(term, Tensor) and own[term.penalty.axes].all()
+        if isinstance(term, Tensor) and own[term.penalty.axes].all() and term.name not in barred
     }
     if not sizes and solver in solvers.SOLVERS:
         raise ValueError(f"solver={solver!r} needs a spline or a factor; use solver='auto'")
@@ -52,12 +54,11 @@ class BorderedModel(Model[BorderedGram]):
     def __init__(
         self, terms: Sequence[Term], lam: Sequence[Array], columns: Sequence[Hashable], core: bool
     ) -> None:
-        self.terms, self.columns, self.design = terms, columns, Design(terms, columns, (), core)
+        self.terms, self.columns = terms, columns
         self.core = terms[-1] if core and isinstance(terms[-1], Tensor) else None
-        self.shape, self.slices = (self.design.size,), self.design.slices
         ends = accumulate((term.n_lam for term in terms), initial=0)
         self.lam_slices = [slice(*pair) for pair in pairwise(ends)]
-        count, size = len(terms) - bool(self.core), self.design.size
+        count, size = len(terms) - bool(self.core), sum(term.size for term in terms)
         self.n_border = size - (self.core.size if self.core else 0)
         largest = max(terms[:count], key=lambda term: term.size).name if count else ""
         checks.require_memory(
@@ -65,6 +66,8 @@ class BorderedModel(Model[BorderedGram]):
             f"a model of {size:,} coefficients, {self.n_border:,} of them dense,",
             f"lower k, or use fewer levels, in {largest}",
         )
+        self.design = Design(terms, columns, (), core)
+        self.shape, self.slices = (size,), self.design.slices
         self.border = Border.of(terms[:count], np.concatenate([np.empty(0), *lam[:count]]))
         own = np.zeros(self.core.n_lam if self.core else 0)
         if self.core:
@@ -73,11 +76,16 @@ class BorderedModel(Model[BorderedGram]):
 
     @classmethod
     def of(
-        cls, terms: Sequence[Term], lam: Sequence[Array], columns: Sequence[Hashable], solver: str
+        cls,
+        terms: Sequence[Term],
+        lam: Sequence[Array],
+        columns: Sequence[Hashable],
+        solver: str,
+        barred: Container[str] = (),
     ) -> Self:
-        """In an order that does not depend on the given one."""
+        """In an order that does not depend on the given one. `barred` terms stay in the border."""
         order = sorted(range(len(terms)), key=lambda i: terms[i].name)
-        core = _core_of([terms[i] for i in order], [lam[i] for i in order], solver)
+        core = _core_of([terms[i] for i in order], [lam[i] for i in order], solver, barred)
         order += [] if core is None else [order.pop(core)]
         return cls([terms[i] for i in order], [lam[i] for i in order], columns, core is not None)
 

@@ -18,7 +18,7 @@ from tablekit.engine.basis_size import Budget, Sizer, TensorSizer, ThinPlateSize
 from tablekit.models import inputs
 from tablekit.models.gam.columns import find_column, holds_labels
 from tablekit.models.gam.specs import TermSpec
-from tablekit.terms.bases import Basis, Factor, Placement, Whittaker, in_zone
+from tablekit.terms.bases import Basis, Cubic, Factor, Placement, Whittaker, in_zone
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.coordinates import Scale
 from tablekit.terms.linear import Slope
@@ -28,7 +28,7 @@ from tablekit.terms.term import LabelColumn, Term
 _MOST_DISTINCT = 2**16  # values of a column that are kept to place knots among
 # Coefficients that the smooths start with between them, and that each has at least.
 _FIRST_TOTAL, _FIRST_EACH = 400, 10
-_MOST_DENSE = 2500  # that a smooth which shares the model with others grows to by itself
+MOST_DENSE = 2500  # that a smooth which shares the model with others grows to by itself
 
 
 class Request(NamedTuple):
@@ -130,11 +130,23 @@ class Builder:
     def n_obs(self) -> int:
         return inputs.count_observations(self.source, self.workers)
 
+    @cached
+    def centres(self) -> list[float]:
+        """For each column, a value that is fitted, so that a constant is exactly zero about it."""
+
+        def middles(block: Block) -> list[float]:
+            rows = np.flatnonzero(~np.isnan(block.values))[:1001]
+            return [float(np.sort(x[rows])[len(rows) // 2]) for x in block.codes if len(rows)]
+
+        found = next(filter(None, self.source.map(middles, 1)), [])
+        checks.require_observations(len(found), "the response")
+        return found
+
     def budget(self, copies: int) -> Budget:
         share = self.n_smooths * copies
         n_obs = max(self.n_obs / share, min(2 * _FIRST_EACH, self.n_obs / copies))
         first = max(_FIRST_TOTAL / share, _FIRST_EACH)
-        return Budget(n_obs, first, max(_MOST_DENSE / copies, first))
+        return Budget(n_obs, first, max(MOST_DENSE / copies, first))
 
     def levels(self, name: str, keys: Sequence[LabelColumn]) -> Levels:
         shape, axes = (
@@ -170,10 +182,7 @@ class Builder:
         if request.ready:
             return Sizer(request.ready)
         if spec.kind == "slope":
-            some = np.asarray(self.source.codes[self.keys.index(keys[0])][:1001])
-            some = np.sort(some[~np.isnan(some)])
-            # One of the values, so that a constant column is exactly zero about it.
-            return Sizer(Slope(name, keys[0], float(some[len(some) // 2]) if len(some) else 0.0))
+            return Sizer(Slope(name, keys[0], self.centres[self.keys.index(keys[0])]))
         if spec.kind.endswith("fe"):
             return Sizer(self.levels(name, [key for key in keys if isinstance(key, LabelColumn)]))
         if not request.bases:
@@ -184,6 +193,13 @@ class Builder:
         placements = [
             Placement(f"{column!r} in {name}", distinct, distinct, spec.penalty or "integral")
             for column, distinct in zip(spec.columns, map(self.distinct.__getitem__, keys))
+        ]
+        # A constant column gets the one function that it can have, whatever k asks for.
+        bases = [
+            Cubic()
+            if len(axis.distinct) == 1 and isinstance(basis, Cubic) and basis.knots is None
+            else basis
+            for basis, axis in zip(bases, placements)
         ]
         room = partial(solvers.require_room, asked="auto", gridded=False)
         return TensorSizer(name, keys, bases, placements, partial(self.budget, copies), room)

@@ -81,6 +81,7 @@ def read_column(column: Column, key: Hashable, user: str) -> tuple[Array, Scale]
         return read_again(column, scale, argument), scale
     if isinstance(key, LabelColumn):
         codes, levels, null = encode(column, argument)
+        checks.require_observations(len(levels), argument)
         numbers = codes.astype(float)
         return numbers if null is None else np.where(null, np.nan, numbers), by_label(levels, True)
     try:
@@ -88,7 +89,10 @@ def read_column(column: Column, key: Hashable, user: str) -> tuple[Array, Scale]
     except NotNumeric as error:
         found = str(error).partition(";")[0]
         raise TypeError(f"{found}; convert it, or use fe({key!r}) if it holds labels") from None
-    if not np.isfinite(numbers.sum()) and np.isinf(numbers).any():
+    if np.isfinite(numbers.sum()):
+        return numbers, scale
+    checks.require_observations(int(np.count_nonzero(numbers == numbers)), argument)
+    if np.isinf(numbers).any():
         raise ValueError(
             f"{argument} is infinite in row {np.isinf(numbers).argmax()}; use NaN to leave it out"
         )

@@ -13,12 +13,13 @@ from tablekit._core.table import Table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import Column, Seed, TableLike
 from tablekit.engine.basis_size import Sizer, fit_growing
+from tablekit.engine.border import OpenCore
 from tablekit.engine.bordered_model import BorderedModel
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL
 from tablekit.models import inputs
 from tablekit.models.gam import columns as reading
-from tablekit.models.gam.building import Builder, Plan, Request, read_terms
+from tablekit.models.gam.building import MOST_DENSE, Builder, Plan, Request, read_terms
 from tablekit.models.gam.specs import TermSpec
 from tablekit.models.results.gam import GamFit
 from tablekit.terms.coordinates import Scale
@@ -100,12 +101,19 @@ def gam(
     requests = read_terms(terms, columns)
     roles = {"response": response, "weights": weights, "exposure": exposure, "offset": offset}
     table, keys, scales = _read_data(columns, requests, roles)
+    barred: set[str] = set()
 
     def run(grown: list[Term]) -> Fitted:
         finished = [plan.finished(term) for plan, term in zip(plans, grown)]
-        model = BorderedModel.of(finished, [plan.lam for plan in plans], keys, solver)
+        model = BorderedModel.of(finished, [plan.lam for plan in plans], keys, solver, barred)
         model.response = "the response"
-        return fit_model(table._source, model, settings, threads, tick)
+        try:
+            return fit_model(table._source, model, settings, threads, tick)
+        except OpenCore:
+            if solver != "auto" or model.terms[-1].size > MOST_DENSE:
+                raise
+        barred.add(model.terms[-1].name)
+        return run(grown)
 
     with table._naming_cells(), serial_blas, reporting(progress, "gam") as tick:
         builder = Builder(requests, table._source, keys, scales, threads)
