@@ -53,6 +53,14 @@ def _block(index: Index, *chunks: Any) -> Block:
     return CodedBlock(index, codes, np.where(placed, values, np.float64("nan")), *extras)
 
 
+def _placed_piece(function: Callable[[Block, Array], object], block: Block) -> Array:
+    """NaN for a point that lacks a coordinate, as in memory."""
+    piece = Source.piece(function, block)
+    for x in block.codes if isinstance(block, CodedBlock) else ():
+        piece[np.isnan(x)] = np.nan
+    return piece
+
+
 class _Task:
     """A function of a block, in a wrapper that Dask neither inspects nor hashes."""
 
@@ -129,7 +137,7 @@ class DaskSource(DenseSource):
         import dask.array as da
 
         arrays, present = self._aligned()
-        task = _Task(partial(Source.piece, function), present)
+        task = _Task(partial(_placed_piece, function), present)
         meta = np.empty((0,) * arrays[0].ndim)
         result = da.map_blocks(task.located, *arrays, dtype=float, meta=meta)
         if out is None:
