@@ -68,6 +68,28 @@ class AxisBasis:
         mass = np.eye(self.size) if self.dense_mass is None else self.dense_mass
         return modes_of(root, mass, self.nullity)
 
+    def smoothest(self, count: int) -> tuple[Array, Array, Array]:
+        """Nearly the first modes' roughness, vectors and inverses, at a cost linear in the size.
+
+        They are the modes among coefficients that lie on a coarse spline.
+        """
+        from scipy.interpolate import BSpline
+        from scipy.linalg import eigh
+
+        assert self.root is not None
+        x, degree, free = self.abscissae(), max(3, self.order), self.nullity
+        knots = np.pad(np.quantile(x, np.linspace(0, 1, count - degree + 1)), degree, "edge")
+        coarse, root = BSpline.design_matrix(x, knots, degree), self.root.sparse()
+        bent = root @ coarse
+        values, mix = eigh((bent.T @ bent).toarray(), (coarse.T @ coarse).toarray())
+        values[:free] = 0
+        vectors = (coarse @ mix).T
+        # Projecting by the penalty leaves the rest of it independent of these modes.
+        inverse = (root.T @ (bent @ mix)).T
+        inverse[:free] = vectors[:free]
+        inverse /= np.einsum("ij,ij->i", inverse, vectors)[:, None]
+        return values.clip(0), vectors, inverse
+
     @property
     def crowding(self) -> float:
         """How many times closer typical knots are than even ones."""

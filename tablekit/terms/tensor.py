@@ -56,6 +56,9 @@ class Tensor(Term):
 
     def smoothest(self, lam: Array, count: int) -> tuple[Array, Array, Array]:
         """Without the modes of the whole product, which can be too many to hold."""
+        if len(self.bases) == 1 and self.bases[0].size > 2 * count and self.bases[0].root:
+            roughness, vectors, inverse = self.bases[0].smoothest(count)
+            return lam[0] * roughness, vectors, inverse
         penalties = self.penalty.spectrum(lam).total.ravel()
         chosen = np.argsort(penalties, kind="stable")[:count]
         vectors = inverse = np.ones((len(chosen), 1))

@@ -44,9 +44,9 @@ class GamFit(SumOfTerms):
         return dict(self._term_fits)
 
     def __getitem__(self, name: str) -> TermFit:
-        name = getattr(name, "name", name)
+        name = str(getattr(name, "name", name))
         if name not in self._order:
-            near = difflib.get_close_matches(str(name), self._order, 1)
+            near = difflib.get_close_matches(name, self._order, 1)
             cure = f"did you mean {near[0]!r}?" if near else f"it has {list(self._order)}"
             raise KeyError(f"the fit has no term {name!r}; {cure}")
         return self._term_fits[name]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.models.results.constraints import Constraints
@@ -74,6 +75,8 @@ def of_smooth(report: Constraints, solution: Solution, coef: Array, i: int) -> T
     """Wood's (2013) test: the term's values, in about as many directions as it has freedom."""
     model = report.model
     own, lam = model.slices[i], solution.lam[model.lam_slices[i]]
+    what = f"the test of {model.terms[i].name}"
+    checks.require_memory(8.0 * _MODES * model.shape[0], what, "lower k")
     penalties, vectors, inverse = model.terms[i].smoothest(lam, _MODES)
     amounts, covariance = (
         inverse @ report.reported(coef)[own],

@@ -68,7 +68,12 @@ class TermFit:
 
     def _result(self, test: significance.Test) -> tuple[float, float]:
         fit = self._fit
-        return test.result(fit.scale, None if fit._family.known_scale else fit.n_obs - fit.edf)
+        if fit._family.known_scale:
+            return test.result(1.0, None)
+        # In an exact fit, effects that are only rounding must not look significant.
+        noise = 4 * fit._equations.rounding
+        scale = noise if fit.scale * fit.n_obs <= noise else fit.scale
+        return test.result(scale, fit.n_obs - fit.edf)
 
     @property
     def pvalue(self) -> float:
