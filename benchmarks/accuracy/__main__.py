@@ -5,7 +5,7 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks.accuracy import smoothers, tables
+from benchmarks.accuracy import gams, smoothers, tables
 from benchmarks.accuracy.scoring import score
 
 SCENARIOS = tables.SCENARIOS | smoothers.SCENARIOS
@@ -17,15 +17,28 @@ def row(seeds, name):
     return f"| {name} | {median:.2f} | {worst:.2f} | {silent:.1%} | {warned:.1%} | {covered} |"
 
 
+def gam_row(seeds, name):
+    return f"| {name} | {' | '.join(f'{rate:.1%}' for rate in gams.rates(name, seeds))} |"
+
+
+def report(headings, make_row, scenarios, pattern, seeds):
+    if names := [name for name in scenarios if re.search(pattern, name)]:
+        print(f"| Scenario | {' | '.join(headings)} |\n|---" + "|--:" * len(headings) + "|")
+        with ProcessPoolExecutor() as pool:
+            for line in pool.map(partial(make_row, seeds), names):
+                print(line, flush=True)
+        print()
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regex for scenarios' names")
     parser.add_argument("--count", type=int, default=100, help="problems in each scenario")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     asked = parser.parse_args()
-    names = [name for name in SCENARIOS if re.search(asked.pattern, name)]
-    print("| Scenario | Median | Worst | Silent failures | Warned | Coverage |")
-    print("|---" + "|--:" * 5 + "|")
-    with ProcessPoolExecutor() as pool:
-        for line in pool.map(partial(row, range(asked.first, asked.first + asked.count)), names):
-            print(line, flush=True)
+    headings = "Median", "Worst", "Silent failures", "Warned", "Coverage"
+    report(headings, row, SCENARIOS, asked.pattern, range(asked.first, asked.first + asked.count))
+    # A rate near 5% needs more seeds than a ratio of errors.
+    seeds = range(asked.first, asked.first + 10 * asked.count)
+    headings = "Null rejected at 5%", "Means covered", "Observations covered"
+    report(headings, gam_row, gams.SCENARIOS, asked.pattern, seeds)
