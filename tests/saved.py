@@ -29,7 +29,15 @@ def examples():
     days = pd.DataFrame(
         deaths[:9, :3], pd.date_range("2020-01-01", periods=9, tz="UTC"), list("abc")
     )
+    counts, offset = np.round(np.exp(y)), x[:, 0] / 2
+    rows = pd.DataFrame({"x": x[:, 0], "z": x[:, 1], "g": list("abcd") * 50, "y": y, "w": weights})
+    terms = [tk.s("x", k=5, by="g"), tk.te("x", "z", k=4), "z", "g"]
     return {
+        "gam": (tk.gam(rows, "y", terms, weights="w"), {"data": rows}),
+        "plate_counts": (
+            tk.thin_plate(x, counts, k=10, family="poisson", offset=offset),
+            {"data": (x, counts), "offset": offset},
+        ),
         "polish": (tk.median_polish(frame), {"data": frame}),
         "long": (tk.bilinear(long), {"data": long}),
         "counts": (
@@ -59,7 +67,12 @@ def examples():
 
 def answers(fit, data):
     parts = [fit.residuals(**data)]
-    if hasattr(fit, "standard_error"):
+    if isinstance(fit, tk.GamFit):
+        at = data["data"][:20]
+        parts += [fit.predict(at), fit.standard_error(at), fit.aic, fit.deviance_explained]
+        for term in fit.terms.values():
+            parts += [term.predict(at), term.standard_error(at), term.edf, term.pvalue]
+    elif hasattr(fit, "standard_error"):
         at = data["data"][0][:20] if isinstance(data["data"], tuple) else None
         parts += [fit.predict(at), fit.standard_error(at), fit.supported(at), fit.lam, fit.edf]
     return np.concatenate([np.ravel(part) for part in parts])
