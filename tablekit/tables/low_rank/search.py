@@ -78,6 +78,7 @@ class Search:
         self.max_iter = max_iter
         self.spectral, self.largest = starts.spectral(problem)
         self.mixed = not problem.rank or is_well_mixed(problem.baseline, problem.rank)
+        self.rng = np.random.default_rng(0)
         self.others: list[Array] | None = None
 
     def best(self, problem: Alternation, *given: Array) -> Run:
@@ -91,7 +92,11 @@ class Search:
         if self.others is None:
             self.others = [race.enter(self._least_squares(problem))] if doubtful else []
             if not self.mixed:
+                nested = starts.additive(race.problem)
+                self.others += [] if nested is None else [race.enter(nested)]
                 self.others += self._explore(race)
+        elif not self.mixed and not race.is_decided():
+            self.others += self._explore(race)
         for appeal in (rejections.annealed, rejections.resampled) if doubtful else ():
             race.enter(appeal(race.leader(), race.sigma))
         return race.leader()
@@ -111,9 +116,7 @@ class Search:
         return robust.point(plain.terms(Search(plain, self.max_iter).best(plain).point))
 
     def _explore(self, race: Race) -> list[Array]:
-        rng, problem = np.random.default_rng(0), race.problem
-        nested = starts.additive(problem)
-        points = [] if nested is None else [race.enter(nested)]
+        rng, points = self.rng, []
         for _ in range(_ROUNDS):
             for make in (starts.grown, starts.truncated):
                 leader, point, *_ = race.leader()

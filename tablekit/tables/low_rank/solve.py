@@ -152,7 +152,12 @@ def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:
             return first if search.mixed else search.best(problem, first.point)
     pilot, strong = search.pilot(problem)
     if strong.rank == problem.rank:
-        return pilot._replace(problem=pilot.problem.variant(ridge_rule=suitable_rule(pilot)))
+        rule = suitable_rule(pilot)
+        if not search.mixed:
+            # Under a heavier ridge another minimum may be the lowest.
+            ridge = rule(pilot.problem, pilot.point, pilot.deviance)
+            pilot = search.best(problem.variant(ridge=ridge), pilot.point)
+        return pilot._replace(problem=pilot.problem.variant(ridge_rule=rule))
     ridge, _, terms = validate(pilot.problem, strong)
     problem = problem.variant(ridge=ridge)
     return search.best(problem, revived(problem, problem.point(terms)), pilot.point)
