@@ -62,4 +62,14 @@ class ByLevel(Term):
         if (one := self.constant) is None:
             return []
         within = np.eye(self.levels.size).repeat(self.inner.size, axis=1)
-        return [(one, totals), *((one * level, totals * level) for level in within)]
+        # Each copy is centred over every level's rows, so that the levels compare like with like.
+        pooled = np.tile(totals.reshape(self.levels.size, -1).sum(axis=0), self.levels.size)
+        return [*((one * level, pooled * level) for level in within), (one, totals)]
+
+
+def levels_of(term: Term) -> Levels | None:
+    """The levels for each of which a term has coefficients of its own, if there are any."""
+    if isinstance(term, ByLevel):
+        return term.levels
+    inner = term.inner if isinstance(term, Multiplied) else term
+    return inner if isinstance(inner, Levels) else None

@@ -266,3 +266,16 @@ def test_a_long_axis_is_tested_without_all_its_modes(rng, monkeypatch, basis):
     monkeypatch.setattr("tablekit.terms.tensor_penalty._LARGEST_MODES", 100)
     # The modes that are left out hold a few hundredths of a degree of freedom.
     assert_allclose(tk.gam({"t": t}, y, [tk.s("t", basis=basis)])["s(t)"].pvalue, exact, 0.05)
+
+
+@pytest.mark.parametrize("own", [tk.s("x", by="g"), tk.fe("g", by="x")], ids=repr)
+def test_levels_with_their_own_curves_are_compared_at_the_same_x(rng, own):
+    g = np.repeat(["a", "b"], 200)
+    x = rng.normal(1.0 * (g == "b"))
+    fit = tk.gam({"x": x, "g": g, "y": rng.normal(2 * x)}, "y", [own, "g"])
+    expected = [fit.predict({"x": x, "g": level}).mean() for level in "ab"]
+    assert_allclose(fit["g"].means().mean, expected, atol=1e-9)
+    draws = np.subtract(*(fit.sample({"x": x, "g": level}, 400).mean(axis=1) for level in "ab"))
+    estimate, error, _ = fit["g"].difference("a", "b")
+    assert estimate == pytest.approx(expected[0] - expected[1]) and abs(estimate) < 3 * error
+    assert error == pytest.approx(draws.std(), rel=0.12)  # three errors of 400 draws

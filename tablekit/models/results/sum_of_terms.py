@@ -24,7 +24,7 @@ from tablekit.models.gam import columns as reading
 from tablekit.models.positions import Grid, Positions
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.constraints import OPEN, Constraints
-from tablekit.terms.tensor import Levels
+from tablekit.terms.by import levels_of
 from tablekit.terms.term import Term
 
 
@@ -207,8 +207,8 @@ def product_of_halves(rows: Array) -> Array:
 
 def _refuse_unseen_cells(term: Term, read: Mapping[Hashable, Array]) -> None:
     """Labels that are each known can still meet for the first time, or have had no response."""
-    levels = getattr(term, "levels", getattr(term, "inner", term))
-    if isinstance(levels, Levels) and not is_lazy(*(x := [read[key] for key in levels.columns])):
+    levels = levels_of(term)
+    if levels and not is_lazy(*(x := [read[key] for key in levels.columns])):
         unseen = ~levels.find(x)[1] & ~np.isnan(sum(x))
         if unseen.any():
             raise ValueError(

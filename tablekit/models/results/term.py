@@ -18,7 +18,7 @@ from tablekit.models.results import significance
 from tablekit.models.results.constraints import OPEN
 from tablekit.models.results.sum_of_terms import SumOfTerms, product_of_halves
 from tablekit.terms.bases import Basis
-from tablekit.terms.by import ByLevel
+from tablekit.terms.by import ByLevel, levels_of
 from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import Term
 
@@ -26,7 +26,7 @@ _LISTED = 12  # levels up to which a summary lists a factor's effects
 
 
 class Difference(NamedTuple):
-    """One level's effect less another's. The test makes no allowance for other comparisons."""
+    """One level's mean less another's. The test makes no allowance for other comparisons."""
 
     estimate: float
     standard_error: float
@@ -177,10 +177,10 @@ class EffectsFit(TermFit):
         name = name_of(self._inner.columns[0]) if isinstance(self._inner, Levels) else None
         return Axes(values.shape, (self.levels,), (name,), self._fit._axes.library).wrap(values)
 
-    def _known(self, values: Array, moved: Array | float = 0.0) -> Array:
-        """With NaN where the data leave the effect, plus a part that `moved` belongs to, open."""
+    def _known(self, values: Array) -> Array:
+        """With NaN where the data leave the effect open."""
         report = self._fit._report
-        moved = report.probe[self._own] * report.units[self._own] + moved
+        moved = report.probe[self._own] * report.units[self._own]
         return np.where(np.abs(moved) > OPEN, np.nan, values)
 
     @cached
@@ -231,17 +231,40 @@ class LevelsFit(EffectsFit):
         """The label of each effect; a tuple of them for several columns."""
         return self._labels_of(self._inner)
 
-    def _covariances(self, functional: Array) -> Array:
-        """Of a combination of the reported coefficients with each of them, at unit scale."""
+    def _covariances(self, functionals: Array) -> Array:
+        """Of combinations of the reported coefficients with each of them, at unit scale."""
         report = self._fit._report
         with serial_blas:
-            return report.reported(self._fit._solution.solve(report.as_fitted(functional[None])))[0]
+            return report.reported(self._fit._solution.solve(report.as_fitted(functionals)))
+
+    @cached
+    def _conditions(self) -> tuple[Array, list[tuple[slice, Array]]]:
+        """What every level's mean takes of the other terms, and what each takes of its own copy."""
+        model = self._fit._model
+        common, copies = self._fit._report.means.copy(), []
+        for term, own in zip(model.terms, model.slices):
+            levels = levels_of(term)
+            if levels is None:
+                continue
+            mean = common[own].reshape(levels.size, -1).sum(axis=0)
+            apart = levels.columns == self._inner.columns and self._term is self._inner
+            common[own] = np.tile(mean * (not apart) / levels.size, levels.size)
+            copies += [(own, mean)] if apart and term is not self._term else []
+        return common, copies
+
+    def _of_levels(self, levels: Array) -> Array:
+        """Rows that give the part of these levels' means that is their own."""
+        rows = np.zeros((len(levels), *self._fit._model.shape))
+        for own, mean in [(self._own, np.ones(1)), *self._conditions[1]]:
+            places = own.start + levels[:, None] * len(mean) + np.arange(len(mean))
+            np.put_along_axis(rows, places, mean, axis=1)
+        return rows
 
     def means(self) -> Report:
         """Each level's mean on the link scale, adjusted for the other terms.
 
-        Slopes and smooths are at their mean over the data, and other fixed effects are averaged
-        equally over their levels.
+        Slopes and smooths are at their mean over all the data, a level's own ones too, and other
+        factors are averaged equally over their levels.
 
         Returns
         -------
@@ -251,29 +274,35 @@ class LevelsFit(EffectsFit):
         fit, report = self._fit, self._fit._report
         if self._term is not self._inner:
             raise ValueError(f"{self.name} holds slopes, which have no means; see its effects")
-        rest = report.means.copy()
-        for term, own in zip(fit._model.terms, fit._model.slices):
-            if isinstance(term, Levels):
-                rest[own] = (term is not self._term) / term.size
-        across, moved = self._covariances(rest), float(rest @ report.probe)
-        variances = self._variances + 2 * across[self._own] + across @ rest
+        (common, copies), coef = self._conditions, report.reported(fit._coef)
+        if copies:
+            rows = common + self._of_levels(np.arange(self._term.size))
+            means, variances = rows @ coef, np.sum(rows * self._covariances(rows), axis=1)
+            moved = rows @ report.probe
+        else:
+            across = self._covariances(common[None])[0]
+            variances = self._variances + 2 * across[self._own] + across @ common
+            means, moved = (
+                self._effects + common @ coef,
+                report.probe[self._own] + common @ report.probe,
+            )
+        open_levels = np.where(np.abs(moved) > OPEN, np.nan, 0.0)
         return Report({
             "level": np.asarray(self.levels),
-            "mean": self._known(self._effects + rest @ report.reported(fit._coef), moved),
-            "standard_error": self._known(np.sqrt(fit.scale * variances.clip(0)), moved),
+            "mean": means + open_levels,
+            "standard_error": np.sqrt(fit.scale * variances.clip(0)) + open_levels,
             "count": self._inner.counts,
         })  # fmt: skip
 
     def difference(self, a: Hashable, b: Hashable) -> Difference:
-        """The effect of level `a` less that of `b`, with its standard error and p-value."""
+        """The mean of level `a` less that of `b`, with its standard error and p-value."""
         fit, levels = self._fit, self.levels
         axes = Axes((len(levels),), (levels,), (self.name,))
-        contrast = np.zeros(fit._model.shape)
-        np.add.at(contrast[self._own], axes.positions(0, [a, b], "difference"), [1, -1])
-        if abs(contrast @ (fit._report.probe * fit._report.units)) > OPEN:
+        contrast = np.subtract(*self._of_levels(axes.positions(0, [a, b], "difference")))
+        if abs(contrast @ fit._report.probe) * fit._report.units[self._own][0] > OPEN:
             return Difference(np.nan, np.nan, np.nan)
-        estimate = float(contrast[self._own] @ self._effects)
-        variance = max(float(self._covariances(contrast) @ contrast), 0.0)
+        estimate = float(contrast @ fit._report.reported(fit._coef))
+        variance = max(float(self._covariances(contrast[None])[0] @ contrast), 0.0)
         test = significance.Test((estimate**2 / variance if variance else 0.0,), 1)
         return Difference(estimate, (fit.scale * variance) ** 0.5, self._result(test)[1])
 
