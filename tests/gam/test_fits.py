@@ -279,3 +279,11 @@ def test_levels_with_their_own_curves_are_compared_at_the_same_x(rng, own):
     estimate, error, _ = fit["g"].difference("a", "b")
     assert estimate == pytest.approx(expected[0] - expected[1]) and abs(estimate) < 3 * error
     assert error == pytest.approx(draws.std(), rel=0.12)  # three errors of 400 draws
+
+
+@pytest.mark.parametrize("other", ["z", tk.s("z")], ids=repr)
+def test_predictions_that_break_a_collinearity_are_nan(rng, other):
+    x = rng.random(300)
+    fit = tk.gam({"x": x, "z": 2 * x, "y": rng.normal(np.sin(6 * x), 0.1)}, "y", [tk.s("x"), other])
+    on, far, off = fit.predict({"x": [0.1, 1e3, 0.1], "z": [0.2, 2e3, 1.8]})
+    assert on == pytest.approx(np.sin(0.6), abs=0.1) and np.isfinite(far) and np.isnan(off)

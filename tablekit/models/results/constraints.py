@@ -24,6 +24,7 @@ def _split(matrix: Array) -> tuple[Array, Array]:
 class Constraints:
     """The reported coefficients are ``coef - moves @ sums @ coef``, for the reported `terms`.
 
+    `open` has those that no constraint settles, and `incidental` all but the shared constants.
     `shared` has the directions of each term that the terms after it could stand in for.
     Null directions are kept orthonormal in units of each term's own size.
     """
@@ -33,14 +34,19 @@ class Constraints:
         self.model, self.equations, self.units = model, equations, self._units(model, equations)
         self.null = self.open = np.linalg.qr(model.null * self.units[:, None])[0]
         sums, self.shared = [], {}
+        self.incidental = self.null
         for i in self.order:
             self.shared[i] = _split(self.open[model.slices[i]])[0]
-            for constraint in self._constraints(i):
+            for constraint, centring in self._constraints(i):
                 scaled = constraint / self.units
-                moved = scaled @ self.open / np.linalg.norm(scaled)
+                size = np.linalg.norm(scaled)
+                moved = scaled / size @ self.open
                 if np.linalg.norm(moved) > OPEN:
-                    sums.append(constraint / np.linalg.norm(scaled))
+                    sums.append(constraint / size)
                     self.open = self.open @ _split(moved[None])[1]
+                    if centring:
+                        kernel = _split((scaled / size @ self.incidental)[None])[1]
+                        self.incidental = self.incidental @ kernel
         self.sums = np.reshape(sums, (-1, len(self.units)))
         null = self.null / self.units[:, None]
         self.moves = null @ np.linalg.pinv(self.sums @ null)
@@ -64,14 +70,14 @@ class Constraints:
 
         return sorted(range(len(self.model.terms)), key=precedence)
 
-    def _constraints(self, i: int) -> Iterator[Array]:
-        """Each is tried before the next is made, so each sees what is still open."""
+    def _constraints(self, i: int) -> Iterator[tuple[Array, bool]]:
+        """With whether each shares out a constant. Each sees what the last has left open."""
         term, own = self.model.terms[i], self.model.slices[i]
         for constant, constraint in term.centring(self.equations.gram.totals[own]):
             shared = _split(self.open[own])[0]
             apart = constant - shared @ (constant @ shared)
             if np.linalg.norm(apart) < OPEN * np.linalg.norm(constant):
-                yield self._placed(own, constraint)
+                yield self._placed(own, constraint), True
         if term.smooth and (shared := _split(self.open[own])[0]).size:
             # It is made orthogonal to the polynomials that it shares, where they reach any data.
             gram, whole = self.equations.gram, (self._placed(own, one) for one in shared.T)
@@ -79,7 +85,7 @@ class Constraints:
             energies, turn = np.linalg.eigh(pushed @ shared)
             typical = self.equations.weight * self.units[own][0] ** 2 / term.size
             for constraint in (turn.T @ pushed)[energies > OPEN**2 * typical]:
-                yield self._placed(own, constraint)
+                yield self._placed(own, constraint), False
 
     def _placed(self, own: slice, values: Array) -> Array:
         whole = np.zeros(self.model.shape)
@@ -100,10 +106,12 @@ class Constraints:
         self.means = (
             self.equations.gram.totals / self.equations.gram.totals[intercept > 0] + centres
         )
-        # One random null direction shows whatever any of them moves.
-        mix = np.random.default_rng(0).uniform(1, 2, self.open.shape[1])
-        self.fitted_probe = self.open @ mix / self.units
+        self.fitted_probe, self.incidental_probe = map(self._mixed, (self.open, self.incidental))
         self.probe = self.fitted_probe - intercept * (centres @ self.fitted_probe)
+
+    def _mixed(self, directions: Array) -> Array:
+        """One random null direction shows whatever any of them moves."""
+        return directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1]) / self.units
 
     def reported(self, coef: Array) -> Array:
         """For coefficients along the last axis."""

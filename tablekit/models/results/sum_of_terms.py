@@ -23,9 +23,11 @@ from tablekit.engine.model import Writer
 from tablekit.models.gam import columns as reading
 from tablekit.models.positions import Grid, Positions
 from tablekit.models.results.base import ModelFit
-from tablekit.models.results.constraints import OPEN, Constraints
+from tablekit.models.results.constraints import Constraints
 from tablekit.terms.by import levels_of
 from tablekit.terms.term import Term
+
+_OFF = 1e-4  # columns that count as collinear can leave a few millionths in the data's own rows
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -82,14 +84,16 @@ class SumOfTerms(ModelFit):
     def _leaving_open(self, write: Writer, positions: Positions, design: Design) -> Writer:
         """With NaN for values that the data do not determine."""
         report = self._report
-        probe = (report.fitted_probe if self._shown is None else report.probe)[self._chosen]
+        # New rows may break a collinearity that the report has shared out among smooths.
+        whole = report.fitted_probe if self._keys is None else report.incidental_probe
+        probe = whole if self._shown is None else report.probe[self._chosen]
         if not probe.any():
             return write
         moved = design.writer(probe, positions.levels)
 
         def marked(block: Block, out: Array) -> None:
             write(block, out)
-            out[np.abs(Source.piece(moved, block)) > OPEN] = np.nan
+            out[np.abs(Source.piece(moved, block)) > _OFF] = np.nan
 
         return marked
 
