@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tablekit.models.results.decomposition import Decomposition
     from tablekit.models.results.gam import GamFit
     from tablekit.models.results.smooth import SmoothFit
-    from tablekit.models.results.term import TermFit
+    from tablekit.models.results.term import Difference, TermFit
     from tablekit.models.results.thin_plate import ThinPlateFit
     from tablekit.models.smoothers import smooth_points, smooth_table
     from tablekit.models.thin_plate import thin_plate
@@ -37,6 +37,7 @@ __all__ = [
     "Cubic",
     "Cyclic",
     "Decomposition",
+    "Difference",
     "DisconnectedWarning",
     "Factor",
     "GamFit",
@@ -77,7 +78,7 @@ _LAZY = {
     "models.gam.gam": ("gam",),
     "models.gam.specs": ("fe", "s", "te"),
     "models.results.gam": ("GamFit",),
-    "models.results.term": ("TermFit",),
+    "models.results.term": ("Difference", "TermFit"),
     "saving": ("load",),
     "terms.bases": ("Cubic", "Cyclic", "Factor", "PSpline", "Whittaker"),
     "models.results.decomposition": ("Decomposition",),

@@ -166,3 +166,14 @@ def test_a_model_too_large_is_refused_at_once(rng, monkeypatch, terms, name):
         assert caught.match(name)
 
     assert peak_of(refused) < 50 * 8 * n
+
+
+def test_text_that_was_not_read_is_named(rng):
+    days = np.arange("2020-01-01", "2020-03-01", dtype="M8[D]").astype(str)
+    frame = pd.DataFrame({"day": days, "ill": np.tile(["Yes", "No"], 30), "y": rng.random(60)})
+    with pytest.raises(TypeError, match="looks like dates"):
+        tk.gam(frame, "y", ["day"])
+    with pytest.raises(TypeError, match="two classes"):
+        tk.gam(frame, "ill", ["y"], family="binomial")
+    with pytest.raises(ValueError, match="no formulas"):
+        tk.gam(frame, "y", "y ~ s(day)")

@@ -23,6 +23,7 @@ from tablekit.terms.term import LabelColumn
 
 ROLES = ("response", "weights", "exposure", "offset")
 _NULLS = ("nan", "<NA>", "NaT")
+_DATE = re.compile(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NUMBER = re.compile(r"\s*[-+]?\d+(?P<mark>[.,]\d+)?\s*")
 
 
@@ -37,6 +38,8 @@ def find_column(columns: Mapping[Hashable, Column], name: Hashable, user: str) -
     spelled = {str(known).strip().lower(): known for known in columns}
     near = difflib.get_close_matches(str(name).lower(), spelled, 1)
     cure = f"did you mean {spelled[near[0]]!r}?" if near else f"it has {list(columns)[:20]}"
+    if re.search(r"~|^(s|te|fe)\(", str(name)):
+        cure = "there are no formulas, so write the terms as a list, such as ['x', tk.s('z')]"
     raise ValueError(f"{user} needs the column {name!r}, which data lacks; {cure}")
 
 
@@ -55,14 +58,16 @@ def holds_labels(column: Column) -> bool:
     return isinstance(first, str | bytes | bool | np.bool_ | tuple)
 
 
-def refuse_spoiled_numbers(scale: Scale, name: Hashable) -> None:
-    """A column of measurements that one stray word has made text must not become a factor."""
-    texts = [
-        label
-        for label in scale.labels[:: 1 + len(scale.labels) // 200]
-        if type(label) in (str, np.str_)
-    ]
+def refuse_unread_text(codes: Array, scale: Scale, name: Hashable) -> None:
+    """Measurements or dates that were left as text must not become a factor."""
+    labels = scale.labels
+    texts = [label for label in labels[:: 1 + len(labels) // 200] if isinstance(label, str)]
     marks = [match["mark"] for match in map(_NUMBER.fullmatch, texts) if match]
+    if len(texts) > 10 and 2 * len(labels) > len(codes) and all(map(_DATE.match, texts)):
+        raise TypeError(
+            f"column {name!r} is text that looks like dates; convert it for a slope (see "
+            f"read_csv's parse_dates=), or write s({name!r}) or fe({name!r})"
+        )
     if len(marks) > 10 and 2 * sum(mark is not None for mark in marks) > len(texts):
         raise TypeError(
             f"column {name!r} is text that looks like measurements; convert it to numbers (see "
@@ -139,7 +144,10 @@ def rows_table(
         lengths = lengths or {len(column) for column in columns.values()}
         values = np.broadcast_to(0.0, max(lengths, default=0))
     else:
-        values, own = read_dense(response, "the response", hints=False)
+        try:
+            values, own = read_dense(response, "the response", hints=False)
+        except TypeError as error:
+            raise TypeError(f"{error}. For two classes, pass column == 'one of them'") from None
         if len(own.shape) != 1:
             raise ValueError(f"the response must be one column, but has shape {own.shape}")
         checks.require_observations(own.shape[0], "the response")

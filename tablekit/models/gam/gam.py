@@ -129,6 +129,12 @@ def gam(
             **bound_to(table, workers),
         )
         tangled = fit._report.open_terms()
+    for name in fit._without_finite_effects():
+        checks.warn(
+            f"a level of {name} has only zeros, or only successes, so its effect is infinite and "
+            "the term's effects and test mean nothing; the other levels' means and differences "
+            "hold. Merge that level with another, or drop it"
+        )
     if tangled:
         checks.warn(
             f"the data leave part of {' and '.join(sorted(tangled, key=fit._order.index))} open, "
@@ -150,7 +156,7 @@ def _read_data(
     read = {key: reading.read_column(given[key], key, users[key]) for key in users}
     for request in requests:
         if request.spec.kind == "bare fe":
-            reading.refuse_spoiled_numbers(read[request.keys[0]][1], request.spec.name)
+            reading.refuse_unread_text(*read[request.keys[0]], request.spec.name)
     index = index_of(columns)
     names = tuple(map(reading.name_of, users)) or (None,)
     axes = Axes((0,) * len(names), (None,) * len(names), names, records=index)

@@ -53,10 +53,12 @@ class ModelFit(Fit):
     def _of(cls, fitted: Fitted, settings: Settings, **fields: Any) -> Self:
         solution, wanted = fitted.solution, fitted.model.wanted
         if not fitted.converged:
-            cure = "raise max_iter or tol"
+            cures = ["raise max_iter or tol"]
             if fitted.family.known_scale:
-                cure += "; all-zero counts and separated classes have no finite fit"
-            checks.warn_unconverged("the smooth", fitted.n_iter, cure)
+                # A fit that stopped by itself gains nothing from more iterations.
+                cures = cures * (fitted.n_iter >= settings.max_iter)
+                cures.append("all-zero counts and separated classes have no finite fit")
+            checks.warn_unconverged("the fit", fitted.n_iter, "; ".join(cures))
         fit = cls(
             _model=fitted.model,
             _coef=solution.coef,

@@ -1,7 +1,7 @@
 """The result of fitting several terms."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from tablekit.models.positions import Positions
 from tablekit.models.results.constraints import OPEN
 from tablekit.models.results.sum_of_terms import SumOfTerms
 from tablekit.models.results.term import EffectsFit, TermFit, term_fit
+from tablekit.terms.tensor import Levels
 
 Names = str | Iterable[str] | None
 
@@ -50,6 +51,22 @@ class GamFit(SumOfTerms):
             cure = f"did you mean {near[0]!r}?" if near else f"it has {list(self._order)}"
             raise KeyError(f"the fit has no term {name!r}; {cure}")
         return self._term_fits[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._order)
+
+    def _without_finite_effects(self) -> list[str]:
+        """The factors with a level whose fitted counts, or successes or failures, have vanished."""
+        model, equations = self._model, self._equations
+        if not (self._family.counts or self._family.known_scale) or not self.converged:
+            return []
+        weights = equations.gram.border.diagonal()
+        if isinstance(model.core, Levels):
+            weights = np.append(weights, equations.gram.core)
+        # One event would give a level a weight near one.
+        least = 1e-3 * min(1, equations.weight / equations.n_obs)
+        factors = (pair for pair in zip(model.terms, model.slices) if isinstance(pair[0], Levels))
+        return [term.name for term, own in factors if weights[own].min() < least]
 
     @property
     def intercept(self) -> float:
