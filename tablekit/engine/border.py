@@ -78,14 +78,21 @@ class Border:
         return np.log(np.reshape(ends, (-1, 2))).T
 
     def log_range(self, gram: Array) -> tuple[Array, Array]:
-        diagonal = gram.diagonal().copy()
+        from scipy.linalg.lapack import dpstrf
+
+        diagonal, typical = gram.diagonal().copy(), gram.diagonal().copy()
         for part, modes in self.parts:
             if modes.vectors is not None:
-                diagonal[part] = np.sum(gram[part, part] @ modes.vectors * modes.vectors, axis=0)
+                pushed = gram[part, part] @ modes.vectors
+                diagonal[part] = typical[part] = np.sum(pushed * modes.vectors, axis=0)
+            elif modes.roughness.any():
+                # A few heavy points swell every such function's squares, but only as many pivots.
+                factor, _, rank, _ = dpstrf(gram[part, part])
+                typical[part] = factor[rank // 2, rank // 2] ** 2
         penalised = self.all_roughness > 0
-        density = penalised @ diagonal / penalised.sum(axis=1).clip(1)
-        density = np.log(np.where(density > 0, density, 1))
-        return density - self._extremes[1] - 1, density - self._extremes[0] + 2
+        means = np.array([typical, diagonal]) @ penalised.T / penalised.sum(axis=1).clip(1)
+        light, heavy = np.log(np.where(means > 0, means, 1))
+        return light - self._extremes[1] - 1, heavy - self._extremes[0] + 2
 
 
 class NullSystem:

@@ -12,7 +12,6 @@ from tablekit.engine.least_squares import MAX_ITER, TOL
 from tablekit.models import inputs
 from tablekit.models.positions import split_columns
 from tablekit.models.results.thin_plate import ThinPlateFit
-from tablekit.terms.radial_basis import nullity
 from tablekit.terms.term import Term
 
 
@@ -81,7 +80,9 @@ def thin_plate(
     def run(terms: list[Term]) -> Fitted:
         model = BorderedModel(terms, [wanted], axes, core=False)
         fitted = fit_model(source, model, settings, threads, tick)
-        if fitted.model.nullity < nullity(len(axes)):
+        if fitted.model.nullity < model.nullity:
+            if lam == 0:
+                raise Undetermined.at(wanted, terms[0].size)
             raise Undetermined(
                 "the points lie on a line or a plane, or one is very far from the rest"
             )

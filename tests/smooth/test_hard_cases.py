@@ -238,3 +238,16 @@ def test_thin_plate_refuses_what_it_cannot_resolve(far):
     x, y = waves(0, 0)
     with pytest.raises(ValueError, match="too wide a range"):
         tk.thin_plate(np.append(x, far), np.append(y, 0), k=30)
+
+
+def test_a_pinned_point_does_not_flatten_a_thin_plate(rng):
+    x = rng.random((120, 2))
+    y = rng.normal(np.sin(4 * x[:, 0]) + x[:, 1], 0.1)
+    edfs = [tk.thin_plate(x, y, weights=np.r_[pin, np.ones(119)]).edf for pin in (1e6, 1e11)]
+    assert edfs[1] == pytest.approx(edfs[0], rel=0.02)
+
+
+def test_a_thin_plate_without_a_penalty_refuses_points_on_a_line(rng):
+    x = rng.random(50)
+    with pytest.raises(ValueError, match="do not determine"):
+        tk.thin_plate(np.c_[x, 2 * x], x, lam=0, k=10)
