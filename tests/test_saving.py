@@ -186,3 +186,16 @@ def test_a_saved_fit_asks_for_what_it_left_behind(rng):
         long.predict()
     with pytest.raises(ValueError, match=r"refit needs .* fit afresh with lam=fit\.lam"):
         long.refit(counts.ravel())
+
+
+@pytest.mark.parametrize(
+    ("name", "member"),
+    [("table", "mass"), ("points", "gram"), ("points", "rhs"), ("thin_plate", "knots")],
+)
+def test_arrays_of_the_wrong_size_never_reach_a_kernel(tmp_path, name, member):
+    EXAMPLES[name][0].save(path := tmp_path / "fit.npz")
+    with np.load(path) as file:
+        arrays = {key: one[:1] if key.endswith(member) else one for key, one in file.items()}
+    np.savez(path, **arrays)
+    with pytest.raises(ValueError, match="not a whole tablekit fit"):
+        tk.load(path)

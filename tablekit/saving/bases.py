@@ -45,6 +45,8 @@ def read_basis(saved: SavedBasis) -> AxisBasis:
     spec = known(_SPECS, saved["kind"], "kind of basis")(saved)
     places = saved.get("levels", saved.get("knots", np.empty(0)))
     basis = spec._compile(saved["k"], Placement("a saved axis", places, places, "integral"))
+    if "mass" in saved and saved["mass"].shape != (basis.size, basis.band):
+        raise ValueError("the mass does not match the basis")  # the kernels trust its size
     return replace(basis, integral=saved["mass"]) if "mass" in saved else basis
 
 

@@ -159,8 +159,16 @@ def _write_sums(equations: AnyEquations) -> dict[str, object]:
     return {"border": border, "cross": gram.cross, "band": gram.core, "totals": gram.totals}
 
 
-def _read_equations(saved: SavedEquations) -> AnyEquations:
+def _read_equations(
+    saved: SavedEquations, shape: tuple[int, ...], gram_shape: tuple[int, ...]
+) -> AnyEquations:
     gram = saved["gram"]
+    # The kernels trust these sizes.
+    if {saved["origin"].shape, saved["rhs"].shape} != {shape} or np.shape(gram) not in (
+        (),
+        gram_shape,
+    ):
+        raise ValueError("the sums do not match the terms")
     return Equations(
         gram=gram if isinstance(gram, np.ndarray) else float(gram),
         origin=saved["origin"],
@@ -176,8 +184,9 @@ def read_bordered(saved: SavedModel, columns: Sequence[Hashable]) -> BorderedFie
     coef, sums = np.concatenate([np.ravel(own) for own in coefs]), saved.get("sums", {})
     size, n_obs = len(coef), saved["statistics"]["n_obs"]
     equations: AnyEquations = Equations(np.eye(size), np.zeros(size), 0.0, coef, n_obs, n_obs)
-    equations = _read_equations(sums["border"]) if sums else equations
     model = BorderedModel(terms, lam, columns, core="band" in sums)
+    if sums:
+        equations = _read_equations(sums["border"], model.shape, (model.n_border,) * 2)
     gram = BorderedGram(
         equations.gram,
         sums.get("cross", np.empty((size, 0))),
@@ -220,7 +229,7 @@ def read_smooth(saved: SavedModel) -> SmoothFit:
     return SmoothFit(
         _model=TensorModel(term, lam, saved.get("coordinates")),
         _coef=coef,
-        _equations=_read_equations(saved["sums"]["core"]),
+        _equations=_read_equations(saved["sums"]["core"], coef.shape, term.penalty.layout.shape),
         _support=_read_support(saved["support"]),
         **read_model(saved, "banded"),
     )

@@ -8,7 +8,7 @@ from tablekit.saving.bases import SavedBasis, read_basis, write_basis
 from tablekit.saving.document import Codec, Members, known
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.linear import Intercept, Slope
-from tablekit.terms.radial_basis import RadialBasis
+from tablekit.terms.radial_basis import RadialBasis, nullity
 from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import Term
 from tablekit.terms.thin_plate import ThinPlate
@@ -49,6 +49,10 @@ def _write_thin_plate(term: ThinPlate) -> Members:
 
 def _read_thin_plate(saved: SavedTerm, name: str, columns: Columns) -> Term:
     basis = RadialBasis(saved["centre"], saved["span"], saved["knots"], saved["mixing"])
+    shapes = basis.centre.shape, len(basis.knots), basis.mixing.shape
+    raw = basis.knots.shape[1] + nullity(len(columns))
+    if shapes != ((len(columns),), len(columns), (raw, len(saved["roughness"]))):
+        raise ValueError("the parts of a thin plate do not match")
     return ThinPlate(name, columns, basis, saved["roughness"])
 
 
