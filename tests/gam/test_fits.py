@@ -154,7 +154,8 @@ def test_a_level_of_zero_counts_leaves_the_others_right(data, solver, zeros):
     data.loc[data.g == zeros, "count"] = 0
     knots = np.linspace(0, 1, 8)
     terms = [tk.s("x", basis=tk.Cubic(knots=knots)) if solver == "dense" else "x", "g"]
-    fit = tk.gam(data, "count", terms, family="poisson", solver=solver)
+    with pytest.warns(UserWarning, match="a level of g has only zeros"):
+        fit = tk.gam(data, "count", terms, family="poisson", solver=solver)
     rest = data[data.g != zeros]
     plain = tk.gam(rest, "count", terms, family="poisson")
     assert fit.fitted()[data.g == zeros].max() < 1e-4

@@ -132,7 +132,7 @@ def gam(
     for name in fit._without_finite_effects():
         checks.warn(
             f"a level of {name} has only zeros, or only successes, so its effect is infinite and "
-            "the term's effects and test mean nothing; the other levels' means and differences "
+            "the term's effects mean nothing; the other levels' means and differences "
             "hold. Merge that level with another, or drop it"
         )
     if tangled:

@@ -13,7 +13,7 @@ from tablekit.tables.terms import Terms
 _TOL, _STEPS = 1e-3, 100  # enough to tell minima apart
 _ROUGH = 0.03  # and to tell how strong the components are
 _ROUNDS = 4  # of random starts, at most
-_SAME = 0.01  # objectives within this share are taken for one minimum
+_SAME = 0.002  # objectives within this share are taken for one minimum
 _MIXED = 0.25  # the rank times the second singular value of the weights
 
 
