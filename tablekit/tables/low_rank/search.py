@@ -1,5 +1,7 @@
 """Finding the lowest minimum of a bilinear fit, by racing several starts."""
 
+from functools import partial
+
 import numpy as np
 
 from tablekit._core.checks import Array
@@ -117,8 +119,10 @@ class Search:
 
     def _explore(self, race: Race) -> list[Array]:
         rng, points = self.rng, []
-        for _ in range(_ROUNDS):
-            for make in (starts.grown, starts.truncated):
+        for turn in range(_ROUNDS):
+            # Starts that disagree show a hard table, where a smaller model may see further.
+            smaller = [partial(starts.without_effect, turn % 2)] if turn else []
+            for make in (starts.grown, starts.truncated, *smaller):
                 leader, point, *_ = race.leader()
                 ridge = pilot_ridge(leader, point, leader.deviance(point))
                 if leader.family.robust:

@@ -143,3 +143,14 @@ def grown(problem: Alternation, largest: float, rng: np.random.Generator) -> Arr
             _descend(within(), point, largest / 10, long)
     _wake(problem.terms(point).factors)
     return problem.balanced(point)
+
+
+def without_effect(
+    axis: int, problem: Alternation, largest: float, rng: np.random.Generator
+) -> Array:
+    """As `truncated`, in the nested model that lacks this axis's main effect."""
+    mains = [has and own != axis for own, has in enumerate(problem.mains)]
+    baseline = problem.baseline.with_mains(mains)
+    nested = problem.variant(mains=mains, baseline=baseline, overall=baseline.terms.overall)
+    run = nested.run(truncated(nested, largest, rng), 1e-2, 20)
+    return problem.balanced(problem.point(nested.terms(run.point)))
