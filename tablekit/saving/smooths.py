@@ -8,8 +8,8 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
-from tablekit.engine.bordered_equations import BorderedGram
-from tablekit.engine.bordered_model import BorderedModel
+from tablekit.engine.bordered.equations import BorderedGram
+from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.equations import Equations
 from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import TensorModel

@@ -13,8 +13,8 @@ from tablekit._core.table import Table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import Column, Seed, TableLike
 from tablekit.engine.basis_size import Sizer, fit_growing
-from tablekit.engine.border import OpenCore
-from tablekit.engine.bordered_model import BorderedModel
+from tablekit.engine.bordered.border import OpenCore
+from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL
 from tablekit.models import inputs

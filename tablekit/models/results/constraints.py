@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
-from tablekit.engine.bordered_model import BorderedModel, Sums
+from tablekit.engine.bordered.model import BorderedModel, Sums
 from tablekit.terms.linear import Intercept, Slope
 from tablekit.terms.term import Term
 

@@ -17,8 +17,8 @@ from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.threads import cached, serial_blas
 from tablekit._core.typing import Column, PerAxis, TableLike
-from tablekit.engine.bordered_model import BorderedModel
-from tablekit.engine.design import Design
+from tablekit.engine.bordered.design import Design
+from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
 from tablekit.models.gam import columns as reading
 from tablekit.models.positions import Grid, Positions

@@ -10,8 +10,8 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Summary, text
 from tablekit._core.typing import PerAxis, TableLike
-from tablekit.engine.bordered_model import BorderedModel
-from tablekit.engine.design import Design
+from tablekit.engine.bordered.design import Design
+from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
 from tablekit.models.positions import Positions
 from tablekit.models.results.surface import Surface

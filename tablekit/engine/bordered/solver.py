@@ -10,8 +10,8 @@ from scipy.linalg import lapack
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
-from tablekit.engine.border import Border
-from tablekit.engine.bordered_equations import BorderedGram
+from tablekit.engine.bordered.border import Border
+from tablekit.engine.bordered.equations import BorderedGram
 from tablekit.engine.equations import Equations, Undetermined
 from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
 from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver

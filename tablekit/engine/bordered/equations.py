@@ -12,7 +12,7 @@ from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import CodedBlock
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._kernels import splines, strips
-from tablekit.engine.design import Design, Packed
+from tablekit.engine.bordered.design import Design, Packed
 from tablekit.engine.equations import Equations, rounding_of
 from tablekit.engine.tensor_equations import weighed
 from tablekit.terms.tensor import Tensor

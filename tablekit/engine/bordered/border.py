@@ -8,7 +8,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
-from tablekit.engine.bordered_equations import BorderedGram
+from tablekit.engine.bordered.equations import BorderedGram
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.tensor_equations import null_solver
 from tablekit.terms.tensor import Tensor

@@ -13,13 +13,14 @@ from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
 from tablekit._kernels import splines
-from tablekit.engine import bordered_equations, solvers, tensor_equations
-from tablekit.engine.border import Border, NullSystem
-from tablekit.engine.bordered_equations import BorderedGram, Known
-from tablekit.engine.design import Design, points_of
+from tablekit.engine import solvers, tensor_equations
+from tablekit.engine.bordered import equations as bordered_equations
+from tablekit.engine.bordered.border import Border, NullSystem
+from tablekit.engine.bordered.design import Design, points_of
+from tablekit.engine.bordered.equations import BorderedGram, Known
+from tablekit.engine.bordered.solver import BorderedSolution, BorderedSolver
 from tablekit.engine.equations import Equations
 from tablekit.engine.model import Model, Usage, Writer
-from tablekit.engine.solvers.bordered import BorderedSolution, BorderedSolver
 from tablekit.engine.solvers.protocol import Request, Solution, Solver
 from tablekit.terms.by import ByLevel
 from tablekit.terms.tensor import Tensor

@@ -1,0 +1,1 @@
+"""Models of several terms: a structured core, and a dense border."""
