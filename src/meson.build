@@ -24,7 +24,8 @@ configure_file(input: 'blas_int.pxd.in', output: 'blas_int.pxd', configuration: 
 
 # Built once, and built once per CPU level.
 plain_kernels = ['cpu', 'graph', 'coded', 'banded', 'kronecker']
-vector_kernels = ['polish', 'dense', 'splines', 'rotations', 'stencil', 'radial', 'strips']
+vector_kernels = ['polish', 'dense', 'splines', 'rotations', 'stencil', 'radial', 'strips',
+                  'levels']
 
 generated = {}
 foreach name : plain_kernels + vector_kernels

@@ -14,6 +14,7 @@ import numpy as np
 cdef enum:
     MAX_AXES = 34
     RUN = 128  # rows whose strips stay in cache while each strip meets the others
+    AHEAD = 8  # rows by which scattered places are fetched before their use
 
 
 cdef struct Factor:
@@ -155,3 +156,37 @@ def gather(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,
                                       total)
                     out[k, i] = v_sum(total)
     return out.base
+
+
+def link(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,
+         const Py_ssize_t[::1] widths, const Py_ssize_t[::1] fold, const double[:, ::1] dense,
+         const Py_ssize_t[::1] dense_places, const int32_t[:, ::1] nodes,
+         const double[:, ::1] amounts, double[:, ::1] out):
+    """Add row i of X, times ``amounts[a, i]``, to row ``nodes[a, i]`` of `out`.
+
+    `out` is not padded: `fold` has the coefficient at each padded place. X also has some `dense`
+    columns.
+    """
+    cdef Py_ssize_t n = firsts.shape[0], a, i, s, j
+    cdef const Py_ssize_t* places
+    cdef double* row
+    cdef double amount
+    with nogil:
+        for i in range(n):
+            for a in range(nodes.shape[0]):
+                row, amount = &out[nodes[a, i], 0], amounts[a, i]
+                if i + AHEAD < n:
+                    for s in range(firsts.shape[1]):
+                        prefetch(&out[nodes[a, i + AHEAD], fold[firsts[i + AHEAD, s]]])
+                if amount == 0:
+                    continue
+                for s in range(firsts.shape[1]):
+                    places = &fold[firsts[i, s]]
+                    if places[3] == places[0] + 3:
+                        v_store(row + places[0], v_fma(v_set(amount), v_load64(&values[i, s, 0]),
+                                                       v_load64(row + places[0])))
+                    else:
+                        for j in range(min(widths[s], 4)):
+                            row[places[j]] += amount * values[i, s, j]
+                for j in range(dense.shape[1]):
+                    row[dense_places[j]] += amount * dense[i, j]

@@ -19,7 +19,7 @@ from tablekit.tables.rank import RankSelection, select_rank
 if TYPE_CHECKING:
     from tablekit import plot
     from tablekit.models.gam.gam import gam
-    from tablekit.models.gam.specs import fe, s, te
+    from tablekit.models.gam.specs import fe, fs, re, s, te
     from tablekit.models.positions import grid
     from tablekit.models.results.decomposition import Decomposition
     from tablekit.models.results.gam import GamFit
@@ -56,6 +56,7 @@ __all__ = [
     "bilinear",
     "datasets",
     "fe",
+    "fs",
     "gam",
     "grid",
     "linalg",
@@ -64,6 +65,7 @@ __all__ = [
     "median_polish_groups",
     "nonadditivity",
     "plot",
+    "re",
     "s",
     "select_rank",
     "smooth_points",
@@ -76,7 +78,7 @@ __all__ = [
 # The smoothers are half of the time that importing would take, so they load on first use.
 _LAZY = {
     "models.gam.gam": ("gam",),
-    "models.gam.specs": ("fe", "s", "te"),
+    "models.gam.specs": ("fe", "fs", "re", "s", "te"),
     "models.results.gam": ("GamFit",),
     "models.results.term": ("Difference", "TermFit"),
     "saving": ("load",),

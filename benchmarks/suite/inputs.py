@@ -97,3 +97,50 @@ def mortality(n_ages, n_years, *, seed=0):
     log_rate = -9 + 8 * age + 3 * np.exp(-30 * age) - (0.9 - 0.7 * age) * year
     exposure = 4e4 * np.exp(-4 * age**4) * rng.uniform(0.8, 1.2, (n_ages, n_years))
     return rng.poisson(exposure * np.exp(log_rate)) * 1.0, exposure
+
+
+def smooths_and_levels(n, n_levels, *, counts=False, seed=0):
+    """Four curves, and a random effect of ``level``."""
+    rng = np.random.default_rng(seed)
+    data = {f"x{i}": rng.random(n) for i in range(4)}
+    eta = sum(np.sin((3 + 2 * i) * x + i) for i, x in enumerate(data.values())) / 3
+    data["level"] = rng.integers(n_levels, size=n)
+    eta += rng.normal(0, 0.5, n_levels)[data["level"]]
+    return data | {"y": rng.poisson(np.exp(eta)) * 1.0 if counts else rng.normal(eta)}
+
+
+def random_curves(n, n_groups, *, seed=0):
+    rng = np.random.default_rng(seed)
+    t, group = rng.random(n), rng.integers(n_groups, size=n)
+    own = rng.normal(size=(n_groups, 5))[group] / (1 + np.arange(5)) ** 2
+    mean = np.sin(6 * t) + np.sum(own * np.cos(np.pi * np.arange(5) * t[:, None]), axis=1)
+    return {"t": t, "level": group, "y": rng.normal(mean, 0.5)}
+
+
+def field_trial(n_rows, n_columns, *, seed=0):
+    """Two plots of each genotype, in a field with a trend and with stripes."""
+    rng = np.random.default_rng(seed)
+    row, col = np.indices((n_rows, n_columns)).reshape(2, -1)
+    genotype = rng.permutation(len(row)) // 2
+    mean = surface(row / n_rows, col / n_columns) + rng.normal(size=len(row))[genotype]
+    mean += rng.normal(0, 0.3, n_rows)[row] + rng.normal(0, 0.3, n_columns)[col]
+    return {"row": row, "col": col, "genotype": genotype, "y": rng.normal(mean, 0.7)}
+
+
+def ratings(n, n_users, n_items, *, seed=0):
+    """A few users and items have most of them."""
+    rng = np.random.default_rng(seed)
+    data, y = {}, rng.normal(3.5, 0.9, n)
+    for name, size in (("user", n_users), ("item", n_items)):
+        ranks = (size * rng.random(n) ** 2).astype(np.int32)
+        data[name] = rng.permutation(size).astype(np.int32)[ranks]
+        y += rng.normal(0, 0.4, size)[data[name]]
+    return data | {"y": y}
+
+
+def pupils(n, n_classes, n_schools, *, seed=0):
+    rng = np.random.default_rng(seed)
+    room = rng.integers(n_classes, size=n)
+    school = rng.integers(n_schools, size=n_classes)[room]
+    mean = rng.normal(0, 0.5, n_classes)[room] + rng.normal(0, 0.3, n_schools)[school]
+    return {"room": room, "school": school, "y": rng.normal(mean)}

@@ -21,6 +21,7 @@ Seed: TypeAlias = """(
     | None
 )"""
 Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # an array, or one of SciPy's sparse ones, which have no stubs
 Selection: TypeAlias = slice | EllipsisType | Array | tuple[int | slice | Array, ...]
 
 

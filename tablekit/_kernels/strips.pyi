@@ -15,3 +15,14 @@ def products(
 ) -> None: ...
 def scatter(firsts: Codes, values: Doubles, amounts: Doubles, out: Doubles) -> None: ...
 def gather(firsts: Codes, values: Doubles, coef: Doubles) -> Doubles: ...
+def link(
+    firsts: Codes,
+    values: Doubles,
+    widths: Indices,
+    fold: Indices,
+    dense: Doubles,
+    dense_places: Indices,
+    nodes: Codes,
+    amounts: Doubles,
+    out: Doubles,
+) -> None: ...

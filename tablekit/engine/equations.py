@@ -37,6 +37,8 @@ class Equations(Generic[Gram]):
     n_obs: float
     weight: float
     rounding: float = 0.0  # squares no larger than this are noise
+    # How the log determinant changes with the coefficients, through the weights; see `laplace`.
+    tilt: Array | None = None
 
     def about(self, origin: Array, model: Multiplier[Gram], size: float) -> Self:
         """The same equations about another origin, whose values are of about that `size`."""

@@ -70,6 +70,8 @@ class _Schedule:
 class _Reweighted:
     """A model under another loss than squares, as a problem for `reweight`."""
 
+    slope: Array | None = None  # of the linear term that Laplace's correction adds
+
     def __init__(self, source: Source, fitter: LeastSquares, start: Solution) -> None:
         self.source, self.fitter, self.model, self.solution = source, fitter, fitter.model, start
         self.family, self.first = fitter.settings.family, start.equations
@@ -99,6 +101,9 @@ class _Reweighted:
             return Proposal(point, 0.0, hopeless=True)
         try:
             equations = model.detrended(model.about(working, self.solution.equations.origin))
+            if not self.schedule.far:
+                given = self.source, self.fitter.workers, (point, self.family), equations
+                equations, self.slope = model.tilted(*given, self.solution.lam)
             self.solution, settled = self.schedule.follow(equations, self.solution)
         except Undetermined:
             return Proposal(point, 0.0, hopeless=True)
@@ -110,7 +115,8 @@ class _Reweighted:
 
     def penalty(self, point: Array) -> float:
         step = point.reshape(self.model.shape) - self.solution.equations.origin
-        return self.model.penalty(self.solution.lam, step)
+        linear = 0.0 if self.slope is None else float(self.slope @ step)
+        return self.model.penalty(self.solution.lam, step) + linear
 
     def retune(self, point: Array, n_iter: int) -> bool:
         family = self.family
@@ -131,7 +137,7 @@ def fit_model(
     family, source = settings.family, _on_its_scale(source, settings.family)
     fitter = LeastSquares(model, settings, workers, tick)
     if family.least_squares:
-        selected = fitter.search(fitter.equations(source)).run(settings.max_iter)
+        selected = fitter.select(fitter.equations(source))
         return _finished(source, fitter, selected, family, selected.solution.equations.n_obs)
     if family.robust:
         start = resistant_start(source, fitter)
@@ -166,8 +172,8 @@ def _finished(
 ) -> Fitted:
     solution, model = selected.solution, fitter.model
     equations = solution.equations
-    squares = equations.squares - solution.explained - solution.total_roughness
-    if squares < 1e-8 * equations.squares:
+    squares = solution.squares
+    if squares < 1e-8 * equations.squares or equations.tilt is not None:
         at = solution.coef, family
         squares = model.accumulate(source, fitter.workers, at, equations.gram)[0].squares
     freedom, chosen = equations.n_obs - solution.edf, np.isnan(model.wanted).any()

@@ -1,14 +1,17 @@
 """Penalised least squares for one model, with `lam` chosen: the step that every loss repeats."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from tablekit._core.losses.families import Gaussian
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
 from tablekit.engine.model import Model
-from tablekit.engine.selection import Criterion, Search
+from tablekit.engine.selection import Criterion, Search, Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Request, Solution, Solver
 
 TOL = 1e-3
@@ -67,28 +70,52 @@ class LeastSquares:
         solver.resume(earlier)
         return solver
 
-    def criterion(self, equations: AnyEquations) -> Criterion:
+    def criterion(self, equations: AnyEquations, scale: float | None = None) -> Criterion:
         return Criterion(
             method=self.settings.method,
             squares=equations.squares,
             n_obs=equations.n_obs,
             nullity=self.model.nullity,
             rounding=equations.rounding,
-            known_scale=self.settings.family.known_scale,
+            known_scale=1.0 if self.settings.family.known_scale else scale,
         )
+
+    @property
+    def _ties_scale(self) -> bool:
+        """Whether a variance is given, so that its `lam` must follow an estimated scale."""
+        return bool(self.model.tied.any()) and not self.settings.family.known_scale
 
     def search(
         self, equations: AnyEquations, earlier: Solution | None = None, slack: float = 1.0
     ) -> Search:
-        log_range = self.model.log_range(equations)
+        model, log_range = self.model, self.model.log_range(equations)
+        wanted, scale = model.wanted, None
+        if self._ties_scale:
+            scale = earlier.dispersion if earlier else equations.squares / equations.n_obs
+            scale = max(scale, 1e-13 * equations.squares / equations.n_obs, 1e-300)
+            wanted = np.where(model.tied, scale * wanted, wanted)
+        criterion = self.criterion(equations, scale)
         return Search(
             solver=self.solver(equations, earlier),
-            criterion=self.criterion(equations),
-            lam=self.model.capped(self.model.wanted, log_range),
+            criterion=criterion,
+            lam=model.capped(wanted, log_range),
             log_range=log_range,
             tol=self.settings.tol * slack,
             tick=self.tick,
+            starts=model.starts(equations, criterion.known_scale),
         )
+
+    def select(self, equations: AnyEquations) -> Selected:
+        """The whole choice of `lam`, for weights that will not change."""
+        max_iter = self.settings.max_iter
+        selected = self.search(equations).run(max_iter)
+        for _ in range(max_iter if self._ties_scale else 0):
+            before = selected.solution
+            selected = self.search(equations, before).run(max_iter, before.lam, thorough=False)
+            tol = max(self.settings.tol, before.noise) / math.sqrt(equations.n_obs)
+            if not abs(selected.solution.dispersion - before.dispersion) > tol * before.dispersion:
+                return selected
+        return selected._replace(converged=False) if self._ties_scale else selected
 
     def rough_fit(self, source: Source, earlier: Solution | None = None) -> Solution:
         """A start needs only the right region of lam."""

@@ -15,6 +15,7 @@ from tablekit.engine import solvers, tensor_equations
 from tablekit.engine.equations import Equations
 from tablekit.engine.solvers.protocol import Request, Solution, Solver
 from tablekit.engine.tensor_equations import TensorGram
+from tablekit.engine.variance_components import Starts
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.tensor_basis import TensorBasis
 from tablekit.terms.term import Term
@@ -38,6 +39,9 @@ class Model(Generic[Gram]):
     wanted: Array
     shape: tuple[int, ...]  # of the coefficients
     response = "y"  # its name in messages
+    tied: Array = np.zeros(
+        1, bool
+    )  # where `wanted` is one over a variance, not yet times the scale
 
     def accumulate(
         self,
@@ -99,6 +103,21 @@ class Model(Generic[Gram]):
 
     def usage(self, solution: Solution, term: Term) -> Usage:
         raise NotImplementedError
+
+    def starts(self, equations: Equations[Gram], scale: float | None) -> Starts | None:
+        """For the variances of random terms, if there are any. `scale` may be known."""
+        return None
+
+    def tilted(
+        self,
+        source: Source,
+        workers: int,
+        at: tuple[Array, Loss],
+        equations: Equations[Gram],
+        lam: Array,
+    ) -> tuple[Equations[Gram], Array | None]:
+        """Working equations with Laplace's correction, and the linear term that it adds."""
+        return equations, None
 
     def at(self, lam: Array) -> Self:
         """The model with nothing left to choose."""

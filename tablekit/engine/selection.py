@@ -12,6 +12,7 @@ from tablekit._core.checks import Array
 from tablekit._core.threads import ordered_map
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
+from tablekit.engine.variance_components import Starts
 
 _SCAN_STEP = 2.5  # in log lam; valleys are wider than this
 _LONGEST_STEP = 4.0
@@ -27,7 +28,7 @@ class Criterion:
     n_obs: float
     nullity: int
     rounding: float
-    known_scale: bool = False
+    known_scale: float | None = None
 
     def deviance(self, at: Evidence) -> float:
         """The penalised sum of squares, kept above the noise of its own subtraction."""
@@ -38,11 +39,11 @@ class Criterion:
         return 1e-3 + 1e-14 * self.squares / self.scale(at) + 20 * at.noise
 
     def scale(self, at: Evidence) -> float:
-        return 1.0 if self.known_scale else self.deviance(at) / max(self.n_obs - self.nullity, 1)
+        return self.known_scale or self.deviance(at) / max(self.n_obs - self.nullity, 1)
 
     def misfit(self, at: Evidence) -> float:
         if self.known_scale:
-            return self.deviance(at)
+            return self.deviance(at) / self.known_scale
         return (self.n_obs - self.nullity) * math.log(self.deviance(at))
 
     def restricted(self, at: Evidence) -> float:
@@ -63,11 +64,11 @@ class Criterion:
         deviance, edf = self.deviance(at), self.nullity + at.traces.sum()
         squares = max(deviance - at.roughness.sum(), 1e-6 * deviance)
         if self.known_scale:
-            return float((squares + 2 * edf) / self.n_obs - 1)
+            return float((squares / self.known_scale + 2 * edf) / self.n_obs - 1)
         return float(self.n_obs * squares / max(self.n_obs - edf, 1e-3) ** 2)
 
     def gradient(self, at: Solution) -> Array:
-        return at.roughness / self.scale(at) - at.traces
+        return at.roughness / self.scale(at) - at.traces + at.drift
 
     def hessian(self, at: Solution) -> Array:
         """The average of the observed and the expected information."""
@@ -94,12 +95,17 @@ class Search:
         log_range: tuple[Array, Array],
         tol: float,
         tick: Callable[[], None],
+        starts: Starts | None = None,
     ) -> None:
         self.solver, self.criterion, self.lam = solver, criterion, lam
         self.tol, self.tick = tol, tick
         self.free = np.flatnonzero(np.isnan(lam))
         self.light, self.heavy = (end[self.free] for end in log_range)
         self.low, self.high = self.light - _BELOW, self.heavy + _ABOVE
+        # Variances are not scanned: they have good starts, and seldom a second minimum.
+        starts = starts or Starts(np.zeros(len(lam)), np.zeros(len(lam)))
+        self.guess, self.counts = (own[self.free] for own in starts)
+        self.variances = self.counts > 0
 
     def _lam_at(self, rho: Array) -> Array:
         lam = self.lam.copy()
@@ -128,9 +134,13 @@ class Search:
     def _starts(self, start: Array | None) -> list[tuple[Array, float]]:
         if start is not None:
             return [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
-        count = 1 + math.ceil((self.heavy - self.light).max() / _SCAN_STEP)
-        line = np.linspace(self.light, self.heavy, max(count, 3))
-        return self._valleys(line, self._in_full) or [(self.heavy, 0.0)]
+        guess = self.guess.clip(self.low, self.high)
+        if self.variances.all():
+            return [(guess, -np.inf)]
+        light, heavy = (np.where(self.variances, guess, end) for end in (self.light, self.heavy))
+        line = np.linspace(light, heavy, max(1 + math.ceil((heavy - light).max() / _SCAN_STEP), 3))
+        line[:, self.variances] = guess[self.variances]
+        return self._valleys(line, self._in_full) or [(heavy, 0.0)]
 
     def step(self, start: Array | None = None) -> Selected:
         """One step, for a caller that will come back with new weights."""
@@ -144,7 +154,9 @@ class Search:
         if thorough and (len(self.free) > 1 or start is not None):
             # A fine wave along one axis shows only once the others are smoothed well.
             rivals = partial(self._rivals, best.solution)
-            lines = ordered_map(rivals, range(len(self.free)), self.solver.scan_workers)
+            lines = ordered_map(
+                rivals, np.flatnonzero(~self.variances).tolist(), self.solver.scan_workers
+            )
             starts = sorted((start for line in lines for start in line), key=lambda start: start[1])
             best = self._best_of(starts, best, max_iter)
         return best
@@ -233,14 +245,24 @@ class Search:
             tol = max(self.tol, at.noise)
             # Roughly, how many times `tol` standard errors a step would move the fit.
             excess = np.abs(gradient) / (tol * np.sqrt(np.maximum(at.traces[free], 1)))
-            excess[np.where(gradient > 0, rho <= self.low, rho >= self.high)] = 0
+            bounded, hessian = np.where(gradient > 0, rho <= self.low, rho >= self.high), None
+            if self.variances.any():
+                hessian = self._expected(at)
+                # A variance is read to four digits, even where its own error is far larger.
+                errors = np.sqrt(hessian.diagonal().clip(1e-300))
+                digits = (errors / 30).clip(0.03, 1) if check and self.solver.exact else 1
+                own = np.abs(gradient) / np.maximum(tol * digits, at.noise) / errors
+                excess[self.variances] = (own * (np.abs(gradient) > 1e-10))[self.variances]
+                bounded |= self.variances & (gradient < 0) & (rho > self.high - 1)
+            excess[bounded] = 0
             if (worst := max(excess.tolist())) <= 1 or n_iter == max_iter:
                 return Selected(at, worst <= 1, n_iter)
             values.append(criterion.value(at))
             # Eight steps that gain nothing show a minimum whose gradient is lost in rounding.
             if self.solver.exact and n_iter >= 8 and values[-9] - values[-1] < 1e-4:
                 return Selected(at, True, n_iter)
-            step = _step(criterion.hessian(at)[free[:, None], free], gradient, excess, last)
+            hessian = criterion.hessian(at)[free[:, None], free] if hessian is None else hessian
+            step = _step(hessian, gradient, excess, last, self.variances)
             allowed = values[-1] + criterion.noise(at)
             for _ in range(6):
                 moved = np.minimum(np.maximum(rho + step, self.low), self.high)
@@ -255,6 +277,16 @@ class Search:
             if n_iter + 1 == max_iter and not check:
                 break
         return Selected(at, False, max_iter)
+
+    def _expected(self, at: Solution) -> Array:
+        """The Hessian, made the expected one for variances: balanced data then take one step."""
+        criterion, free, traces = self.criterion, self.free, at.traces[self.free]
+        ratios = at.roughness[free] / criterion.scale(at) / traces.clip(1e-300)
+        roots = np.sqrt(np.where(self.variances, ratios.clip(0.01, 1e6), 1))
+        hessian = criterion.hessian(at)[free[:, None], free] / roots / roots[:, None]
+        own = np.flatnonzero(self.variances)
+        hessian[own, own] = np.maximum(hessian[own, own], traces[own] ** 2 / self.counts[own] / 2)
+        return np.asarray(hessian)
 
     def _simplex(self, rho: Array, max_iter: int) -> Selected:
         from scipy.optimize import minimize
@@ -276,9 +308,16 @@ class Search:
 
 
 def _step(
-    hessian: Array, gradient: Array, excess: Array, last: tuple[Array, Array] | None
+    hessian: Array,
+    gradient: Array,
+    excess: Array,
+    last: tuple[Array, Array] | None,
+    variances: Array,
 ) -> Array:
-    """Newton's step, with the curvature that the last step met put in by the BFGS formula."""
+    """Newton's step, with the curvature that the last step met put in by the BFGS formula.
+
+    For `variances` it is taken in the variance and not in its log, so it can reach zero.
+    """
     from scipy.linalg.lapack import dposv
 
     if last is not None and max(map(abs, last[0].tolist())) < 1.5:
@@ -291,11 +330,15 @@ def _step(
                 - expected[:, None] * (expected / foreseen)
             )
     # Towards a straight line the gradient falls by e for each unit, and the curvature far faster.
-    reach = np.minimum(1 + np.log1p(excess), _LONGEST_STEP)
+    reach = np.where(variances, np.inf, np.minimum(1 + np.log1p(excess), _LONGEST_STEP))
     diagonal = np.where(
         excess > 0.01, np.maximum(hessian.diagonal(), np.abs(gradient) / reach), 1e200
     )
     hessian.flat[:: len(gradient) + 1] = diagonal
     _, step, failed = dposv(hessian, -gradient)
     step = -gradient / diagonal if failed else step
-    return np.asarray(step / max(1, max(map(abs, step.tolist())) / _LONGEST_STEP))
+    step /= max(1, np.abs(step[~variances]).max(initial=0) / _LONGEST_STEP)
+    # A variance that is two standard errors from zero does not go there in one step.
+    least = np.where(diagonal[variances] > 8, 0.1, 1e-10)
+    step[variances] = -np.log(np.maximum(1 - step[variances], least))
+    return np.asarray(step)

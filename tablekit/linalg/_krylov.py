@@ -42,6 +42,38 @@ def conjugate_gradients(
         _add_scaled(size / np.where(before > 0, before, 1), direction, search, direction)
 
 
+def inverse_root(apply: Operator, start: Array, tol: float, max_iter: int) -> tuple[Array, bool]:
+    """The inverse square root of a definite operator times four columns, by Lanczos iteration.
+
+    It stops when a solve would have left residuals of `tol`; also returns whether it did.
+    """
+    from scipy.linalg import eigh_tridiagonal
+
+    lengths = np.sqrt(_dot(start, start))
+    basis, diagonal, beside = [start / lengths], list[Array](), list[Array]()
+    pivot = left = np.ones(start.shape[1])
+    while True:
+        image = apply(basis[-1])
+        if beside:
+            _add_scaled(-beside[-1], basis[-2], image, image)
+        diagonal.append(_dot(basis[-1], image))
+        _add_scaled(-diagonal[-1], basis[-1], image, image)
+        pivot = diagonal[-1] - (beside[-1] ** 2 / pivot if beside else 0)
+        beside.append(np.sqrt(_dot(image, image)).clip(1e-150))
+        left = left * beside[-1] / pivot
+        if (solved := bool(np.abs(left).max() <= tol)) or len(basis) == max_iter:
+            break
+        basis.append(image / beside[-1])
+    mixes = []
+    for own, off in zip(np.transpose(diagonal), np.transpose(beside)):
+        values, vectors = eigh_tridiagonal(own, off[:-1])
+        mixes.append(vectors @ (vectors[0] / np.sqrt(np.where(values > 0, values, np.inf))))
+    total = np.zeros_like(start)
+    for vector, mix in zip(basis, np.transpose(mixes) * lengths):
+        _add_scaled(mix.copy(), vector, total, total)
+    return total, solved
+
+
 def leading_eigenvectors(
     apply: Operator, start: Array, tol: float, floor: float, max_iter: int, tick: Callable[[], None]
 ) -> tuple[Array, Array, bool]:

@@ -78,7 +78,7 @@ def thin_plate(
     source, axes = table._source, range(len(scales))
 
     def run(terms: list[Term]) -> Fitted:
-        model = BorderedModel(terms, [wanted], axes, core=False)
+        model = BorderedModel(terms, [wanted], axes)
         fitted = fit_model(source, model, settings, threads, tick)
         if fitted.model.nullity < model.nullity:
             if lam == 0:

@@ -1,16 +1,13 @@
 """Smooth fits, as models with a list of terms."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
-from tablekit.engine.bordered.equations import BorderedGram
 from tablekit.engine.bordered.model import BorderedModel
-from tablekit.engine.equations import Equations
 from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import TensorModel
 from tablekit.engine.solvers import SOLVERS
@@ -24,12 +21,13 @@ from tablekit.models.results.thin_plate import ThinPlateFit
 from tablekit.saving import data
 from tablekit.saving.document import known
 from tablekit.saving.families import SavedFamily, read_family, write_family
+from tablekit.saving.sums import SavedSums, read_bordered_sums, read_equations, write_sums
 from tablekit.saving.terms import FittedTerm, SavedTerm, read_term, write_term
 from tablekit.terms.coordinates import Scale
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.thin_plate import ThinPlate
 
-_SOLVERS = {name: name for name in (*SOLVERS, "dense")}
+_SOLVERS = {name: name for name in (*SOLVERS, "dense", "sparse")}
 
 
 class Statistics(TypedDict):
@@ -53,23 +51,6 @@ class SavedSupport(TypedDict):
     steps: Array
     periods: Array
     near: Array
-
-
-class SavedEquations(TypedDict):
-    gram: Array | float
-    origin: Array
-    rhs: Array
-    squares: float
-    n_obs: float
-    weight: float
-
-
-class SavedSums(TypedDict, total=False):
-    core: SavedEquations  # of a lone tensor product
-    border: SavedEquations  # or of several terms, with the members below
-    cross: Array
-    band: Array
-    totals: Array
 
 
 class SavedModel(TypedDict):
@@ -115,7 +96,7 @@ def write_model(
         "terms": [write_term(term, columns) | {"capped": fit._capped} for term in terms],
         "family": write_family(fit._family),
         "statistics": statistics | {"pearson": fit._pearson} | fit._known_likelihood()._asdict(),
-        "sums": _write_sums(fit._equations),
+        "sums": write_sums(fit._model, fit._equations),
         "method": fit._settings.method,
         "solver": fit.solver,
         "seed": fit._settings.seed,
@@ -151,57 +132,11 @@ def read_model(saved: SavedModel, solver: str) -> ModelFields:
     }
 
 
-def _write_sums(equations: AnyEquations) -> dict[str, object]:
-    own = {name: getattr(equations, name) for name in SavedEquations.__annotations__}
-    if not isinstance(gram := equations.gram, BorderedGram):
-        return {"core": own}
-    border = own | {"gram": gram.border}
-    return {"border": border, "cross": gram.cross, "band": gram.core, "totals": gram.totals}
-
-
-def _read_equations(
-    saved: SavedEquations, shape: tuple[int, ...], gram_shape: tuple[int, ...]
-) -> AnyEquations:
-    gram = saved["gram"]
-    # The kernels trust these sizes.
-    if {saved["origin"].shape, saved["rhs"].shape} != {shape} or np.shape(gram) not in (
-        (),
-        gram_shape,
-    ):
-        raise ValueError("the sums do not match the terms")
-    return Equations(
-        gram=gram if isinstance(gram, np.ndarray) else float(gram),
-        origin=saved["origin"],
-        rhs=saved["rhs"],
-        squares=saved["squares"],
-        n_obs=saved["n_obs"],
-        weight=saved["weight"],
-    )
-
-
 def read_bordered(saved: SavedModel, columns: Sequence[Hashable]) -> BorderedFields:
-    terms, coefs, lam = zip(*(read_term(term, columns) for term in saved["terms"]))
-    coef, sums = np.concatenate([np.ravel(own) for own in coefs]), saved.get("sums", {})
-    size, n_obs = len(coef), saved["statistics"]["n_obs"]
-    equations: AnyEquations = Equations(np.eye(size), np.zeros(size), 0.0, coef, n_obs, n_obs)
-    model = BorderedModel(terms, lam, columns, core="band" in sums)
-    if sums:
-        equations = _read_equations(sums["border"], model.shape, (model.n_border,) * 2)
-    gram = BorderedGram(
-        equations.gram,
-        sums.get("cross", np.empty((size, 0))),
-        sums.get("band"),
-        sums.get("totals", np.zeros(size)),
-    )
-    # The kernels trust these sizes.
-    band = model.core.penalty.layout.shape if model.core else ()
-    if (
-        gram.cross.shape != (model.n_border, size - model.n_border)
-        or getattr(gram.core, "shape", ()) != band
-    ):
-        raise ValueError("the sums do not match the terms")
-    equations = replace(equations, gram=gram)
-    return {"_model": model.determined(equations), "_coef": coef, "_equations": equations}
+    fitted = [read_term(term, columns) for term in saved["terms"]]
+    n_obs, coef = saved["statistics"]["n_obs"], np.concatenate([one.coef.ravel() for one in fitted])
+    model, equations = read_bordered_sums(fitted, columns, saved.get("sums", {}), n_obs)
+    return {"_model": model, "_coef": coef, "_equations": equations}
 
 
 def write_surface(fit: Surface) -> dict[str, object]:
@@ -229,7 +164,7 @@ def read_smooth(saved: SavedModel) -> SmoothFit:
     return SmoothFit(
         _model=TensorModel(term, lam, saved.get("coordinates")),
         _coef=coef,
-        _equations=_read_equations(saved["sums"]["core"], coef.shape, term.penalty.layout.shape),
+        _equations=read_equations(saved["sums"]["core"], coef.shape, term.penalty.layout.shape),
         _support=_read_support(saved["support"]),
         **read_model(saved, "banded"),
     )

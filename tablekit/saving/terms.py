@@ -1,7 +1,8 @@
 """The terms of a model, each with its share of the coefficients and of `lam`."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict, cast
 
 from tablekit._core.checks import Array
 from tablekit.saving.bases import SavedBasis, read_basis, write_basis
@@ -9,8 +10,9 @@ from tablekit.saving.document import Codec, Members, known
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.linear import Intercept, Slope
 from tablekit.terms.radial_basis import RadialBasis, nullity
+from tablekit.terms.random import Curve, Random
 from tablekit.terms.tensor import Levels, Tensor
-from tablekit.terms.term import Term
+from tablekit.terms.term import LabelColumn, Term
 from tablekit.terms.thin_plate import ThinPlate
 
 Columns = Sequence[Hashable]
@@ -35,6 +37,9 @@ class SavedTerm(TypedDict, total=False):
     shape: list[int]
     cells: Array
     counts: Array
+    stratified: bool
+    variance: float
+    modes: Array
 
 
 class FittedTerm(NamedTuple):
@@ -56,6 +61,31 @@ def _read_thin_plate(saved: SavedTerm, name: str, columns: Columns) -> Term:
     return ThinPlate(name, columns, basis, saved["roughness"])
 
 
+def _write_random(term: Random) -> Members:
+    saved: dict[str, object] = {"stratified": term.stratified, "variance": term.variance}
+    if curve := term.curve:
+        saved |= {"bases": [write_basis(curve.basis)], "modes": curve.vectors}
+        saved |= {"roughness": curve.roughness}
+    return {**TERMS["levels"].write(term.levels), **saved}
+
+
+def _read_levels(saved: SavedTerm, name: str, columns: Columns) -> Levels:
+    shape, cells = saved["shape"], saved["cells"]
+    if len(shape) != len(columns) or not 0 <= cells.min() <= cells.max() < math.prod(shape):
+        raise ValueError("the cells do not match the columns")
+    return Levels(name, cast(Sequence[LabelColumn], columns), shape, cells, saved["counts"])
+
+
+def _read_random(saved: SavedTerm, name: str, columns: Columns) -> Term:
+    curve = None
+    if "bases" in saved:
+        curve = Curve(columns[0], read_basis(saved["bases"][0]), saved["modes"], saved["roughness"])
+        if curve.vectors.shape != (curve.basis.size, len(curve.roughness) + curve.basis.nullity):
+            raise ValueError("the parts of a random curve do not match")
+    levels = _read_levels(saved, name, columns[bool(curve) :])
+    return Random(levels, curve, saved.get("stratified", False), saved.get("variance"))
+
+
 TERMS: Mapping[str, Codec[Term]] = {
     "intercept": Codec(Intercept, lambda term: {}, lambda *_: Intercept()),
     "slope": Codec(
@@ -66,8 +96,9 @@ TERMS: Mapping[str, Codec[Term]] = {
     "levels": Codec(
         Levels,
         lambda term: {"shape": term.shape, "cells": term.cells, "counts": term.counts},
-        lambda saved, *named: Levels(*named, *(saved[key] for key in ("shape", "cells", "counts"))),
+        _read_levels,
     ),
+    "random": Codec(Random, _write_random, _read_random),
     "tensor": Codec(
         Tensor,
         lambda term: {"bases": list(map(write_basis, term.bases))},

@@ -8,7 +8,7 @@ from tablekit._core.checks import Array
 from tablekit._core.threads import cached
 from tablekit.terms.rows import Rows
 from tablekit.terms.tensor import Levels
-from tablekit.terms.term import Term, TermModes, single
+from tablekit.terms.term import Ridges, Term, TermModes, single
 
 
 class Multiplied(Term):
@@ -17,6 +17,7 @@ class Multiplied(Term):
     def __init__(self, inner: Term, by: Hashable) -> None:
         self.inner, self.name, self.columns = inner, inner.name, (*inner.columns, by)
         self.size, self.n_lam, self.smooth = inner.size, inner.n_lam, inner.smooth
+        self.random, self.variance = inner.random, inner.variance
 
     def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
         return [single(x[-1]), *self.inner.rows(x[:-1], derivative[:-1])]
@@ -24,6 +25,18 @@ class Multiplied(Term):
     @property
     def modes(self) -> TermModes:
         return self.inner.modes
+
+    @property
+    def grouping(self) -> Levels | None:
+        # A level's fixed slope may be left open, and only the border can hold one at zero.
+        return self.inner.grouping if self.random else None
+
+    @property
+    def ridges(self) -> Ridges:
+        return self.inner.ridges
+
+    def spread(self, x: Sequence[Array], derivative: Sequence[int], lam: Array) -> Array:
+        return np.asarray(x[-1][:, None] * self.inner.spread(x[:-1], derivative[:-1], lam))
 
     def centring(self, totals: Array) -> list[tuple[Array, Array]]:
         # The multiplier may sum to zero, so a sum over the observations would fix nothing.
@@ -68,7 +81,7 @@ class ByLevel(Term):
 
 
 def levels_of(term: Term) -> Levels | None:
-    """The levels for each of which a term has coefficients of its own, if there are any."""
+    """The levels for each of which a term that is not random has coefficients of its own."""
     if isinstance(term, ByLevel):
         return term.levels
     inner = term.inner if isinstance(term, Multiplied) else term

@@ -86,17 +86,44 @@ class Levels(Tensor):
         super().__init__(name, columns, [AxisBasis(Factor(), len(cells), 1, levels=cells)])
         self.shape, self.cells, self.counts = tuple(shape), cells, counts
 
+    @property
+    def grouping(self) -> "Levels":
+        return self
+
+    @cached
+    def _lookup(self) -> tuple[int | None, Array] | None:
+        """A column that tells the levels apart, or None for the cell; and each code's level."""
+        codes: list[Array] = list(np.unravel_index(self.cells.astype(np.intp), self.shape))
+        keys: list[tuple[int | None, Array, int]] = list(zip(range(32), codes, self.shape))
+        if (count := math.prod(self.shape)) <= 8 * self.size:
+            keys.append((None, self.cells.astype(np.intp), count))
+        for column, own, size in keys:
+            table = np.zeros(size, np.intp)
+            table[own] = np.arange(self.size)
+            if (table[own] == np.arange(self.size)).all():
+                return column, table
+        return None
+
     def find(self, x: Sequence[Array]) -> tuple[Array, Array]:
-        """Each row's level, and whether it has one."""
-        cells = cells_of(x, self.shape)
+        """Each row's level, and whether it has one. A new label has a negative code."""
+        cells, known = cells_of(x, self.shape), reduce(np.minimum, x) >= 0
+
+        def codes(own: Array) -> Array:
+            return (own if known.all() else np.where(known, own, 0)).astype(np.intp)
+
         if self.size == math.prod(self.shape):
-            return np.fmax(cells, 0).astype(np.intp), cells == cells
-        levels = np.searchsorted(self.cells, cells).clip(max=self.size - 1)
-        return levels, self.cells[levels] == cells
+            return codes(cells), known
+        if self._lookup:
+            column, table = self._lookup
+            levels = table[codes(cells if column is None else x[column])]
+        else:
+            levels = np.searchsorted(self.cells, cells).clip(max=self.size - 1)
+        return levels, known & (self.cells[levels] == cells)
 
     def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
         levels, found = self.find(x)
-        return [Rows(levels, np.where(found, 1.0, np.nan)[:, None], self.size)]
+        values = np.ones(len(found)) if found.all() else np.where(found, 1.0, np.nan)
+        return [Rows(levels, values[:, None], self.size)]
 
     def centring(self, totals: Array) -> list[tuple[Array, Array]]:
         return [(self.constant, self.constant)]

@@ -1,12 +1,15 @@
 """What a model needs to know of each of its terms."""
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit.terms.rows import Rows
+
+if TYPE_CHECKING:
+    from tablekit.terms.tensor import Levels
 
 
 class LabelColumn(NamedTuple):
@@ -23,6 +26,20 @@ class TermModes(NamedTuple):
     inverse: Array | None = None
 
 
+class Ridges(NamedTuple):
+    """Penalties that are diagonal, and share no coefficient: which holds each, and how hard."""
+
+    owners: Array
+    sizes: Array
+
+    def at(self, lam: Array) -> Array:
+        return np.asarray(lam[self.owners] * self.sizes)
+
+    def summed(self, values: Array, n_lam: int) -> Array:
+        """Over the coefficients of each penalty."""
+        return np.bincount(self.owners, values, n_lam)
+
+
 class Term:
     """Some functions of some columns, and the penalties on their coefficients.
 
@@ -35,6 +52,8 @@ class Term:
     n_lam = 0
     dense = False  # whether each row has every coefficient
     smooth = False  # whether it gives up, in the report, what it shares with other terms
+    random = False  # whether each `lam` is the scale over a variance
+    variance: float | None = None  # which may be given
 
     def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
         """Factors whose row-wise Kronecker product is the term's part of the design matrix.
@@ -46,6 +65,20 @@ class Term:
     @property
     def modes(self) -> TermModes:
         return TermModes(np.zeros((0, self.size)))
+
+    @property
+    def grouping(self) -> "Levels | None":
+        """The levels that each have a run of the coefficients, if they can be eliminated."""
+        return None
+
+    @property
+    def ridges(self) -> Ridges:
+        """The penalties of a term that has a `grouping`."""
+        return Ridges(np.zeros(self.size, np.intp), np.ones(self.size))
+
+    def spread(self, x: Sequence[Array], derivative: Sequence[int], lam: Array) -> Array:
+        """For a random term, as rows x modes: the standard deviations that a new level has."""
+        raise NotImplementedError
 
     @property
     def constant(self) -> Array | None:

@@ -25,6 +25,9 @@ def frame():
     data |= {"g": rng.choice(list("abc"), N), "h": rng.choice(list("pqrstuv"), N)}
     data |= {"t": rng.integers(12, size=N) ** 1.5, "w": rng.uniform(0.5, 2, N)}
     data["y"] = rng.normal(np.sin(5 * data["x"]) * data["z"] + np.cos(6 * data["u"]), 0.3)
+    data |= {"pair": np.arange(N) // 2, "other": rng.integers(50, size=N)}
+    data["fine"] = np.char.add(data["h"], rng.integers(12, size=N).astype(str))
+    data["coarse"] = data["h"] < "s"
     return data
 
 
@@ -44,6 +47,8 @@ def penalties_of(term):
         own = penalties_of(term.inner)
         return [np.kron(np.diag(level), one) for level in np.eye(term.levels.size) for one in own]
     term = getattr(term, "inner", term)
+    if term.random:
+        return [np.diag(one) for one in term.modes.roughness]
     if isinstance(term, Tensor):
         return [term.penalty.sparse(axis).toarray() for axis in range(term.n_lam)]
     return [np.diag(term.roughness)] if term.n_lam else []
@@ -58,6 +63,8 @@ def points(solver):
 
 
 SURFACE = [tk.te("x", "z", k=(6, 5)), tk.s("u", k=6), "g", "v"]
+NESTED = [tk.re("fine"), tk.fs("u", "h", k=4), tk.re("h", by="v"), tk.re("coarse")]
+CROSSED = [tk.re("fine"), tk.re("h"), tk.re("other")]
 FITS = {
     "diagonal": lambda d: tk.smooth_table(d["y"].reshape(20, 15), k=(6, 5), solver="diagonal"),
     "banded": points("banded"),
@@ -65,7 +72,13 @@ FITS = {
     "no core": gam([*SURFACE, tk.s("v", k=5, by="g"), tk.s("u", "t", k=9)], "dense"),
     "banded core": gam(SURFACE, "banded"),
     "cyclic core": gam([tk.te("u", "z", bases=[CYCLE, tk.Cubic(4)]), tk.s("x", k=6)], "banded"),
-    "levels core": gam(["h", tk.s("x", k=6), tk.s("u", k=5), "g"], "banded"),
+    "levels core": gam(["h", tk.s("x", k=6), tk.s("u", k=5), "g"], "sparse"),
+    "nested": gam([*NESTED, tk.s("x", k=6), "v"], "sparse"),
+    "nested, sparse cross": gam([tk.re("fine"), tk.re("h"), tk.fe("other"), tk.re("t")], "sparse"),
+    "pooled": lambda d: tk.gam(d.update(w=np.ones(N)) or d, "y", [tk.re("pair"), tk.s("x", k=5)]),
+    "random in the border": gam([*SURFACE, tk.re("h"), tk.fs("u", "g", k=4)], "banded"),
+    "crossed": gam([*CROSSED, tk.re("other", by="v"), tk.s("x", k=6)], "iterative"),
+    "crossed with fixed": gam([tk.re("fine"), tk.fe("other"), tk.re("pair"), "v"], "iterative"),
     "iterative core": gam(SURFACE, "iterative"),
 }
 
@@ -151,14 +164,15 @@ def test_a_solution_is_that_of_dense_algebra(name, factor):
 def test_complexity_and_the_profile_along_each_lam(name):
     _, _, solver, dense, lam = problem(name)
     solution, truth = solver.factor(lam), dense.at(lam)
-    for axis in np.flatnonzero(lam):
+    for axis in np.flatnonzero(solution.traces > 1e-9):
         moved = lam * np.where(np.arange(len(lam)) == axis, 0.05, 1)
         expected, along = dense.at(moved), solution.along(axis)
         change = expected["complexity"] - truth["complexity"]
         for found in [solver.factor(moved), *([along(moved)] if along else [])]:
             # The iterative solver's is that of evenly spread data, and only guides a scan.
+            rough = 0.5 if name.startswith("crossed") else 0.2
             assert_near(
-                found.complexity - solution.complexity, change, 1e-6 if solver.exact else 0.2
+                found.complexity - solution.complexity, change, 1e-6 if solver.exact else rough
             )
             assert_near(found.explained, expected["explained"], 1e-6 if solver.exact else 1e-3)
     assert name != "no core" or along
@@ -192,12 +206,20 @@ TERMS = {
     "thin plates": [tk.s("x", "z", k=12), tk.s("u", "v", k=8), tk.s("t", k=5), "g"],
     "numeric by": [tk.s("x", k=6, by="v"), tk.fe("g", by="u"), tk.s("z", "t", k=8, by="v"), "h"],
     "factor by": [tk.s("x", k=6, by="g"), tk.s("z", "u", k=8, by="g"), "h"],
+    "nested": [*NESTED, tk.s("x", basis=CYCLE), tk.s("z", "t", k=8)],
+    "sparse cross": [tk.re("pair"), tk.re("other"), tk.re("fine"), tk.s("x", "t", k=5)],
+    "crossed": [*CROSSED, tk.re("pair", variance=0.1), tk.s("x", k=5)],
 }
 
+STRUCTURED = {"nested": "sparse", "sparse cross": "sparse", "crossed": "iterative"}
+STRUCTURED |= dict.fromkeys(["numeric by", "factor by"], "sparse")
 
-@pytest.mark.parametrize("solver", ["dense", "banded"])
+
+@pytest.mark.parametrize("solver", ["dense", "structured"])
 @pytest.mark.parametrize("name", TERMS)
 def test_sums_are_those_of_a_dense_design(name, solver):
+    if solver == "structured":
+        solver = STRUCTURED.get(name, "banded")
     data = frame()
     data["y"] = np.round(np.exp(data["y"]))
     data["y"][5], data["x"][7], data["w"][9] = np.nan, np.nan, 0

@@ -146,7 +146,7 @@ HUGE = tk.PSpline(3000)
 @pytest.mark.parametrize(
     ("terms", "name"),
     [
-        ([tk.fe("a"), tk.fe("b")], "in [ab]"),
+        ([tk.fe("a"), tk.fe("b", by="x")], r"in fe\(b, by=x\)"),
         ([tk.s("x", by="a")], r"s\(x, by=a\)"),
         ([tk.te("x", "z", "u", bases=HUGE)], r"te\(x, z, u\)"),
         ([tk.te("x", "z", bases=HUGE), tk.te("x", "u", bases=HUGE)], r"te\(x, [zu]\)"),

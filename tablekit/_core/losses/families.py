@@ -86,6 +86,9 @@ class Poisson(_Counts):
     name = "poisson"
     known_scale = True
 
+    def weights_and_slopes(self, mean: Array) -> tuple[Array, float]:
+        return mean, 1.0
+
     def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
         from scipy.special import gammaln, xlogy
 
@@ -115,6 +118,10 @@ class NegativeBinomial(_Counts):
 
     def variance(self, mean: Array) -> Array:
         return mean + mean * mean / self.theta
+
+    def weights_and_slopes(self, mean: Array) -> tuple[Array, Array]:
+        share = self.theta / (mean + self.theta)
+        return mean * share, share
 
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         crowding = (y + self.theta) * np.log1p((y - mean) / (mean + self.theta))
@@ -175,6 +182,9 @@ class Binomial(Loss):
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)
+
+    def weights_and_slopes(self, mean: Array) -> tuple[Array, Array]:
+        return self.variance(mean), 1 - 2 * mean
 
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return 2 * (_log_ratio(y, mean) + _log_ratio(1 - y, 1 - mean))

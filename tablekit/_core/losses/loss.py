@@ -56,6 +56,10 @@ class Loss:
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         raise NotImplementedError
 
+    def weights_and_slopes(self, mean: Array) -> tuple[Array, Array | float]:
+        """If the scale is known: working weights, and their logs' slope in the linear predictor."""
+        raise NotImplementedError
+
     def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
         """NaN where there is none."""
         return np.nan

@@ -46,7 +46,7 @@ class Design:
         core: bool = False,
     ) -> None:
         """With a `core`, the last term's strips come first."""
-        self.terms, self.derivative = terms, derivative
+        self.terms, self.columns, self.derivative = terms, columns, derivative
         self.places = [[columns.index(name) for name in term.columns] for term in terms]
         ends = list(accumulate((term.size for term in terms), initial=0))
         self.slices, self.size = [slice(*pair) for pair in pairwise(ends)], ends[-1]
@@ -67,17 +67,19 @@ class Design:
         self.slots = {i: _Slot(*placed[i], slots[i]) for i in placed}
         self.widths = np.array([width for i in order for width in widths[i]], np.intp)
         self.n_core_strips = len(widths[order[0]]) if core else 0
+        self.dense_places = np.r_[(slice(0), *(self.slices[i] for i in self.dense))].astype(np.intp)
+        self.n_entries = int(self.widths.clip(max=4).sum()) + len(self.dense_places)  # in a row
 
     def runs(self, n: int, n_vectors: int = 1) -> list[slice]:
         size = _DENSE_RUN if self.dense else _RUN // max(len(self.widths), n_vectors // 4, 1)
         return even_slices(n, max(size, 64))
 
-    def _arguments(self, i: int, codes: Sequence[Array]) -> tuple[list[Array], Sequence[int]]:
+    def arguments(self, i: int, codes: Sequence[Array]) -> tuple[list[Array], Sequence[int]]:
         x = [codes[place] for place in self.places[i]] or [np.ones(len(codes[0]))]
         return x, self.derivative and [self.derivative[place] for place in self.places[i]]
 
     def factors(self, i: int, codes: Sequence[Array]) -> list[Rows]:
-        return self.terms[i].rows(*self._arguments(i, codes))
+        return self.terms[i].rows(*self.arguments(i, codes))
 
     def packed(self, codes: Sequence[Array]) -> Packed:
         shape = len(codes[0]), len(self.widths)
@@ -85,6 +87,19 @@ class Design:
         for i, slot in self.slots.items():
             strips.pack(factors := self.factors(i, codes), *slot, firsts, values)
         return Packed(firsts, values, factors)
+
+    def dense_rows(self, codes: Sequence[Array]) -> Array:
+        parts = [self.factors(i, codes)[0].values for i in self.dense]
+        return parts[0] if len(parts) == 1 else np.hstack([np.empty((len(codes[0]), 0)), *parts])
+
+    def entries(self, packed: Packed, dense: Array) -> tuple[Array, Array]:
+        """The coefficients that each row reaches, and its values there."""
+        strip, lane = np.nonzero(np.arange(4) < self.widths[:, None])
+        columns = self.fold.astype(np.int32)[packed.firsts[:, strip] + lane]
+        if not self.dense:
+            return columns, packed.values[:, strip, lane]
+        places = np.broadcast_to(self.dense_places.astype(np.int32), dense.shape)
+        return np.hstack([columns, places]), np.hstack([packed.values[:, strip, lane], dense])
 
     def multiplier(self, coef: Array) -> Callable[[Sequence[Array], Packed], Array]:
         """A function that gives ``coef @ X.T`` for a run of rows."""
@@ -98,7 +113,7 @@ class Design:
             total = strips.gather(packed.firsts, packed.values, padded)
             for i, own in weights.items():
                 if isinstance(term := self.terms[i], ThinPlate):
-                    total += term.times(own, *self._arguments(i, codes)).T
+                    total += term.times(own, *self.arguments(i, codes)).T
                 else:
                     total += own.T @ self.factors(i, codes)[0].values.T
             return total

@@ -1,8 +1,9 @@
 """The normal equations of several terms, summed over blocks in one pass."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from functools import reduce
+from operator import iadd
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,19 +12,22 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import CodedBlock
 from tablekit._core.sources.source import BLOCK, Source
+from tablekit._core.typing import Matrix
 from tablekit._kernels import splines, strips
 from tablekit.engine.bordered.design import Design, Packed
 from tablekit.engine.equations import Equations, rounding_of
+from tablekit.engine.levels.forest import Forest
+from tablekit.engine.levels.gram import LevelsGram, LevelSums, Reach, stays_sparse
 from tablekit.engine.tensor_equations import weighed
 from tablekit.terms.tensor import Tensor
 
 
 class BorderedGram(NamedTuple):
-    """X'WX for a dense border of terms, and then a core whose own part is a tensor band."""
+    """X'WX for a dense border of terms, and then a core, which may be a tensor band."""
 
     border: Array
-    cross: Array  # border x core
-    core: Array | None
+    cross: Matrix  # border x core
+    core: Array | LevelsGram | None
     totals: Array  # of each function over the observations, without weights
 
     def size_of(self, coef: Array, weight: float) -> float:
@@ -40,14 +44,24 @@ class Known(NamedTuple):
     totals: Array | None
 
 
+class _Rows(NamedTuple):
+    """A run of rows."""
+
+    packed: Packed
+    dense: Array
+    reach: Reach | None
+
+
 class _Sums:
     """Of one block. The strips' parts are still padded, and the dense terms' are apart."""
 
-    def __init__(self, design: Design, core: Tensor | None, known: Known) -> None:
+    def __init__(
+        self, design: Design, core: Tensor | None, known: Known, levels: LevelSums | None
+    ) -> None:
         self.design, self.known, self.with_gram = design, known, known.gram is None
         padded = len(design.fold)
         height = design.slots[len(design.terms) - 1].start if core else padded
-        self.dense = np.r_[(slice(0), *(design.slices[i] for i in design.dense))].astype(np.intp)
+        self.dense, self.levels = design.dense_places, levels
         count, with_gram = len(self.dense), self.with_gram
         self.first = 1 + (known.totals is None)  # rows for the residuals and for ones
         self.products = np.zeros((height * with_gram, padded))
@@ -56,12 +70,16 @@ class _Sums:
         self.band = np.zeros(core.penalty.layout.shape if core and with_gram else 0)
         self.scalars = np.zeros(4)
 
-    def add(self, packed: Packed, dense: Array, residuals: Array, weights: Array | None) -> None:
+    def add(self, rows: _Rows, residuals: Array, weights: Array | None) -> None:
+        packed, dense, reach = rows
         pulls, precisions, *sums = weighed(residuals, weights, True)
         self.scalars[:3] += sums
         amounts = pulls[None] if self.first == 1 else np.array([pulls, residuals == residuals])
         if len(self.dense):
             dense[np.isnan(residuals)] = 0
+        if self.levels and reach:
+            self.levels.add(reach, packed, dense, amounts, precisions)
+        if len(self.dense):
             self.dense_products[: self.first] += amounts @ dense
             if self.with_gram:
                 rooted = dense * np.sqrt(precisions)[:, None]
@@ -80,21 +98,32 @@ class _Sums:
     def parts(self) -> list[Array]:
         return [self.products, self.mixed, self.dense_products, self.band, self.scalars]
 
+    def __iadd__(self, other: Self) -> Self:
+        for own, part in zip(self.parts, other.parts):
+            own += part
+        if self.levels and other.levels:
+            self.levels += other.levels
+        return self
+
     def unpadded(self, n_border: int) -> tuple[Array, BorderedGram]:
         """X'Wr and the Gram matrix."""
         design, dense = self.design, self.dense
         mixed = _folded(self.mixed.T, design.fold, design.size)
         mixed[dense] = self.dense_products.T
-        rhs, totals = mixed[:, 0].copy(), self.known.totals
+        sums = mixed[:, : self.first].T
+        sums = np.hstack([sums, self.levels.sums]) if self.levels else sums.copy()
         if self.known.gram:
-            return rhs, self.known.gram
+            return sums[0], self.known.gram
         gram = _folded(self.products.T, design.fold, design.size).T
         gram = _folded(gram, design.fold[: len(gram)], n_border)
         gram[:, :n_border] += gram[:, :n_border].T.copy()
         gram[dense], gram[:, dense] = mixed[:, self.first :].T, mixed[:n_border, self.first :]
         border, cross = map(np.ascontiguousarray, np.hsplit(gram, [n_border]))
-        totals = mixed[:, 1].copy() if totals is None else totals
-        return rhs, BorderedGram(border, cross, self.band if self.band.size else None, totals)
+        core: Array | LevelsGram | None = self.band if cross.size else None
+        if self.levels:
+            cross, core = self.levels.finished()
+        totals = sums[1] if self.known.totals is None else self.known.totals
+        return sums[0], BorderedGram(border, cross, core, totals)
 
 
 def _folded(rows: Array, fold: Array, size: int) -> Array:
@@ -109,10 +138,10 @@ def _folded(rows: Array, fold: Array, size: int) -> Array:
     )
 
 
-def accumulate(
+def sum_products(
     source: Source,
     design: Design,
-    core: Tensor | None,
+    core: Tensor | Forest | None,
     workers: int,
     at: tuple[Array, Loss] | None,
     known: Known,
@@ -120,44 +149,52 @@ def accumulate(
 ) -> tuple[Equations[BorderedGram], float]:
     """The equations about some coefficients, with a loss's weights there; and its deviance.
 
-    The `core` is the design's last term.
+    A tensor product that is the `core` is the design's last term. A forest comes after the design.
     """
-    origin = at[0] if at else np.zeros(design.size)
-    padded, dense_coef = origin[None, design.fold], np.empty(0)
-    if design.dense:
-        dense_coef = np.concatenate([origin[design.slices[i]] for i in design.dense])
+    forest, tensor = (core, None) if isinstance(core, Forest) else (None, core)
+    origin = at[0] if at else np.zeros(design.size + (forest.size if forest else 0))
+    padded, dense_coef = origin[None, design.fold], origin[design.dense_places]
+    sparse = bool(forest and stays_sparse(forest, design, source.size))
 
-    def dense_rows(codes: Sequence[Array]) -> Array:
-        parts = [design.factors(i, codes)[0].values for i in design.dense]
-        return parts[0] if len(parts) == 1 else np.hstack([np.empty((len(codes[0]), 0)), *parts])
+    def empty() -> _Sums:
+        n_sums, with_gram = 1 + (known.totals is None), known.gram is None
+        levels = LevelSums(forest, design, n_sums, with_gram, sparse) if forest else None
+        return _Sums(design, tensor, known, levels)
 
-    def one(block: CodedBlock) -> list[Array]:
-        sums = _Sums(design, core, known)
-        for run in design.runs(len(block.values)):
+    def predictor(rows: _Rows) -> Array:
+        eta: Array = strips.gather(*rows.packed[:2], padded)[0]
+        eta += rows.dense @ dense_coef if design.dense else 0
+        eta += rows.reach.times(origin[design.size :]) if rows.reach else 0
+        return eta
+
+    def one(block: CodedBlock) -> _Sums:
+        sums = empty()
+        for run in design.runs(len(block.values), 16 * len(forest.depths) if forest else 1):
             part = block.take(run)
-            packed, dense = design.packed(part.codes), dense_rows(part.codes)
+            reach = Reach.of(forest, design.columns, part.codes) if forest else None
+            rows = _Rows(design.packed(part.codes), design.dense_rows(part.codes), reach)
             residuals, weights = part.values, part.weights
             if at:
-                eta = strips.gather(packed.firsts, packed.values, padded)[0]
-                eta += dense @ dense_coef if design.dense else 0
+                eta = predictor(rows)
                 eta += 0 if part.offset is None else part.offset
                 residuals, weights, deviance = at[1].working(part, eta)
                 sums.scalars[3] += deviance
-            sums.add(packed, dense, residuals, weights)
-        return sums.parts
+            sums.add(rows, residuals, weights)
+        return sums
 
-    total = _Sums(design, core, known)
     # A block must outweigh the arrays that it fills.
-    least = 2**12 if design.dense else max(2**13, sum(part.size for part in total.parts) // 8)
+    blank = empty()
+    least = 2**12 if design.dense else max(2**13, sum(part.size for part in blank.parts) // 8)
+    least = max(
+        least, (blank.levels.gram.size + blank.levels.cross.size) // 16 if blank.levels else 0
+    )
     cells = max(min(least if design.dense else BLOCK, source.size // 4), least)
     with np.errstate(invalid="ignore", over="ignore"):
-        for parts in source.map(one, workers, cells=cells):
-            for own, part in zip(total.parts, parts):
-                own += part
+        total = reduce(iadd, source.map(one, workers, cells=cells))
     squares, weight, n_obs, deviance = total.scalars.tolist()
     checks.require_observations(int(n_obs), response)
     if not at and not math.isfinite(squares):
         source.refuse_infinite(workers, response)
-    rhs, gram = total.unpadded(design.size - (core.size if core else 0))
+    rhs, gram = total.unpadded(design.size - (tensor.size if tensor else 0))
     rounding = rounding_of(gram.size_of(origin, weight), weight) if weight else 0.0
     return Equations(gram, rhs, squares, origin, n_obs, weight, rounding), deviance

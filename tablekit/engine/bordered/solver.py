@@ -10,11 +10,12 @@ from scipy.linalg import lapack
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
+from tablekit.engine.bordered.arranging import AnyCore
 from tablekit.engine.bordered.border import Border
+from tablekit.engine.bordered.coupling import Coupling, Cross, whitened
 from tablekit.engine.bordered.equations import BorderedGram
 from tablekit.engine.equations import Equations, Undetermined
 from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
-from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 
 
 def _cholesky(matrix: Array, diagonal: Array, lam: Array) -> Array:
@@ -27,30 +28,45 @@ def _cholesky(matrix: Array, diagonal: Array, lam: Array) -> Array:
     return np.asarray(factor)
 
 
-def _whitened(factor: Array, columns: Array, back: bool = False) -> Array:
-    """The inverse of the factor, or of its transpose, times some columns."""
-    if not columns.size:
-        return columns
-    return np.asarray(lapack.dtrtrs(factor, columns, lower=1, trans=int(back))[0])
-
-
 def _logdet(factor: Array, penalties: Array) -> float:
     """Less the log pseudo-determinant of the penalty."""
     return float(2 * np.log(factor.diagonal()).sum() - np.log(penalties[penalties > 0]).sum())
 
 
+class _Eliminated(NamedTuple):
+    """The core at some `lam`, and what it leaves of the border's Gram matrix."""
+
+    lam: Array
+    core: Solution
+    coupling: Coupling
+    complement: Array
+
+
 class BorderedSolver(Solver):
+    last: _Eliminated | None = None  # a search often moves the border's `lam` alone
+
     def __init__(
-        self, equations: Equations[BorderedGram], border: Border, core: TensorSolver | None
+        self,
+        equations: Equations[BorderedGram],
+        border: Border,
+        core: tuple[AnyCore, Solver] | None,
     ) -> None:
-        self.equations, self.border, self.core = equations, border, core
-        self.exact = core.exact if core else True
-        self.gram = border.to_modes(border.to_modes(equations.gram.border).T)
-        self.cross = border.to_modes(equations.gram.cross)
+        self.equations, self.border, self.core = equations, border, core and core[1]
+        self.exact = self.core.exact if self.core else True
+        self.gram = border.matrix_in_modes(equations.gram.border)
+        self.couple = core and core[0].coupler(core[1], Cross(equations.gram.cross, border))
 
     @property
     def scan_workers(self) -> int:
         return self.core.scan_workers if self.core else 1
+
+    def eliminated(self, lam: Array) -> _Eliminated | None:
+        if not self.core or not self.couple:
+            return None
+        if (last := self.last) is None or not np.array_equal(last.lam, lam):
+            coupling = self.couple(core := self.core.factor(lam))
+            self.last = last = _Eliminated(lam, core, coupling, self.gram - coupling.taken)
+        return last
 
     def factor(self, lam: Array) -> "BorderedSolution":
         return BorderedSolution(self, lam)
@@ -62,16 +78,17 @@ class _Profile(NamedTuple):
 
 
 class BorderedSolution(Solution):
-    """With H the core's answer to each mode of the border, and L the Schur complement's factor."""
+    """`factor` is that of the Schur complement."""
+
+    core: Solution | None = None
+    coupling: Coupling | None = None
 
     def __init__(self, solver: BorderedSolver, lam: Array) -> None:
         self.equations, self.border, self.exact = solver.equations, solver.border, solver.exact
-        self.cross, self.count = solver.cross, len(solver.border.wanted)
-        self.n_border = len(solver.equations.gram.border)
-        self.core = solver.core and solver.core.factor(lam[self.count :])
-        self.answers, self.complement, self.lam = self._in_core(self.cross), solver.gram, lam
-        if self.core:
-            self.complement = solver.gram - self.cross @ self.answers.T
+        self.count, self.n_border = len(self.border.wanted), len(self.equations.gram.border)
+        self.complement, self.lam = solver.gram, lam
+        if eliminated := solver.eliminated(lam[self.count :]):
+            _, self.core, self.coupling, self.complement = eliminated
             self.lam, self.noise = np.append(lam[: self.count], self.core.lam), self.core.noise
         self.penalties = lam[: self.count] @ self.border.roughness
         self.factor = _cholesky(self.complement, self.penalties, lam)
@@ -80,24 +97,23 @@ class BorderedSolution(Solution):
     def solved(self) -> bool:
         return not self.core or self.core.solved
 
-    def _in_core(self, rhs: Array) -> Array:
-        if not self.core or not len(rhs):
-            return rhs
-        return self.core.solve(rhs.reshape(-1, *self.core.penalty.shape)).reshape(rhs.shape)
-
     def _reduced(self, rhs: Array) -> Array:
         """Columns of right-hand sides, with the core solved out and the factor applied."""
-        own = self.border.to_modes(rhs[: self.n_border]) - self.answers @ rhs[self.n_border :]
-        return _whitened(self.factor, own)
+        own = self.border.to_modes(rhs[: self.n_border])
+        if self.coupling:
+            own = own - self.coupling.pulled(rhs[self.n_border :])
+        return whitened(self.factor, own)
 
-    def _spread(self, whitened: Array) -> Array:
+    def _spread(self, white: Array) -> Array:
         """The coefficients of such columns, with the core's answer to them."""
-        amounts = _whitened(self.factor, whitened, back=True)
-        return np.concatenate([self.border.from_modes(amounts), -self.answers.T @ amounts])
+        amounts = whitened(self.factor, white, back=True)
+        coef = self.border.from_modes(amounts)
+        return np.concatenate([coef, -self.coupling.answer(amounts)]) if self.coupling else coef
 
     def solve(self, rhs: Array) -> Array:
         coef = np.ascontiguousarray(self._spread(self._reduced(rhs.T)).T)
-        coef[:, self.n_border :] += self._in_core(np.ascontiguousarray(rhs[:, self.n_border :]))
+        if self.coupling:
+            coef[:, self.n_border :] += self.coupling.solve(rhs[:, self.n_border :].T).T
         return coef
 
     @cached
@@ -106,15 +122,13 @@ class BorderedSolution(Solution):
 
     @cached
     def _amounts(self) -> Array:
-        return _whitened(self.factor, self._reduced_rhs, back=True)
+        return whitened(self.factor, self._reduced_rhs, back=True)
 
     @cached
-    def _core_given_border(self) -> TensorSolution | None:
-        if not self.core:
-            return None
-        own = self.core.equations
-        rhs = own.rhs - (self._amounts @ self.cross).reshape(own.rhs.shape)
-        return self.core.with_rhs(replace(own, rhs=rhs))
+    def _core_given_border(self) -> Solution | None:
+        return (
+            self.coupling.given(self.core, self._amounts) if self.core and self.coupling else None
+        )
 
     @cached
     def _step(self) -> Array:
@@ -132,7 +146,9 @@ class BorderedSolution(Solution):
 
     @cached
     def _complexity(self) -> float:
-        return _logdet(self.factor, self.penalties) + (self.core.complexity if self.core else 0.0)
+        total = _logdet(self.factor, self.penalties) + (self.core.complexity if self.core else 0.0)
+        tilt = self.equations.tilt
+        return total if tilt is None else total + float(tilt @ self.step)
 
     @property
     def complexity(self) -> float:
@@ -145,7 +161,7 @@ class BorderedSolution(Solution):
         return np.asarray(self.lam[: self.count, None] * self.border.roughness / total)
 
     @cached
-    def _inverse(self) -> Array:
+    def inverse(self) -> Array:
         if not len(self.factor):
             return self.factor
         lower = lapack.dpotri(self.factor, lower=1)[0]
@@ -156,10 +172,9 @@ class BorderedSolution(Solution):
     @cached
     def _traces(self) -> Array:
         # In this form a mode that is all but removed keeps the digits of what is left of it.
-        traces = self._shares @ np.einsum("ij,ij->i", self._inverse, self.complement)
-        if self.core:
-            penalty, answers = self.core.penalty, _whitened(self.factor, self.answers)
-            lost = penalty.by_axis(self.core.lam, answers.T.reshape(*penalty.shape, -1))
+        traces = self._shares @ np.einsum("ij,ij->i", self.inverse, self.complement)
+        if self.core and self.coupling:
+            lost = self.coupling.lost(self.factor, self.inverse)
             traces = np.append(traces, self.core.traces - lost)
         return np.asarray(traces.clip(0))
 
@@ -182,24 +197,41 @@ class BorderedSolution(Solution):
         core = self._core_given_border
         return float(self.penalties @ self._amounts**2) + (core.total_roughness if core else 0.0)
 
+    @cached
+    def _white_gradients(self) -> Array:
+        """The penalties' gradients as columns, as `_reduced` would give them."""
+        gradients, core = self._shares * (self.penalties * self._amounts), self._core_given_border
+        if core and self.coupling:
+            own = core.penalty_gradients.reshape(len(core.lam), -1)
+            gradients = np.vstack([gradients, -self.coupling.pulled(own.T).T])
+        return whitened(self.factor, gradients.T)
+
     @property
     def information(self) -> Array:
-        gradients, core = self._shares * (self.penalties * self._amounts), self._core_given_border
-        within = np.zeros((len(self.lam),) * 2)
-        within[: self.count, : self.count] = gradients * self._amounts @ self._shares.T
+        within, core = np.zeros((len(self.lam),) * 2), self._core_given_border
+        energies = self._shares * (self.penalties * self._amounts**2)
+        within[: self.count, : self.count] = energies @ self._shares.T
         if core:
             within[self.count :, self.count :] = core.information
+        return np.asarray(within - self._white_gradients.T @ self._white_gradients)
+
+    @property
+    def drift(self) -> Array | float:
+        tilt, core = self.equations.tilt, self._core_given_border
+        if tilt is None:
+            return 0.0
+        along = self._reduced(tilt) @ self._white_gradients
+        if core and self.coupling:
             own = core.penalty_gradients.reshape(len(core.lam), -1)
-            gradients = np.vstack([gradients, -own @ self.answers.T])
-        whitened = _whitened(self.factor, gradients.T)
-        return np.asarray(within - whitened.T @ whitened)
+            along[self.count :] += own @ self.coupling.solve(tilt[self.n_border :])
+        return np.asarray(-along)
 
     def along(self, axis: int) -> Callable[[Array], Evidence] | None:
         """One `lam` of the border moves its own modes alone, so the rest is solved out once."""
         if axis >= self.count:
             return None
         own = np.flatnonzero(self.border.roughness[axis])
-        rows, roughness = self._inverse[own], self.border.roughness[:, own]
+        rows, roughness = self.inverse[own], self.border.roughness[:, own]
         try:
             block = _cholesky(rows[:, own], np.zeros(len(own)), self.lam)
         except Undetermined:
@@ -211,8 +243,8 @@ class BorderedSolution(Solution):
         def profile(lam: Array) -> Array:
             penalties = lam[: self.count] @ roughness
             factor = _cholesky(gram, penalties, lam)
-            whitened = _whitened(factor, rhs)
-            return np.array([whitened @ whitened, _logdet(factor, penalties)])
+            white = whitened(factor, rhs)
+            return np.array([white @ white, _logdet(factor, penalties)])
 
         try:
             rest = [self.explained, self.complexity] - profile(self.lam)
@@ -226,11 +258,18 @@ class BorderedSolution(Solution):
         return np.ascontiguousarray(self._spread(np.eye(len(self.factor))).T)
 
     @cached
+    def border_covariance(self) -> Array:
+        """Among the border's coefficients."""
+        return np.ascontiguousarray(self.border.matrix_from_modes(self.inverse))
+
+    @cached
     def core_covariance(self) -> Array:
         return self.core.covariance() if self.core else np.empty(0)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        draws = rng.standard_normal((count, len(self.factor))) @ self.root
+        draws = np.ascontiguousarray(
+            self._spread(rng.standard_normal((count, len(self.factor))).T).T
+        )
         if self.core:
             draws[:, self.n_border :] += self.core.draw(count, rng).reshape(count, -1)
         return np.asarray(draws)
@@ -238,7 +277,7 @@ class BorderedSolution(Solution):
     def with_rhs(self, equations: Equations[BorderedGram]) -> Self:
         other = copy.copy(self)
         other.equations = equations
-        for name in ("_reduced_rhs", "_amounts", "_core_given_border", "_step"):
+        for name in ("_reduced_rhs", "_amounts", "_core_given_border", "_step", "_white_gradients"):
             vars(other).pop(name, None)
         if self.core:
             own = self.core.equations

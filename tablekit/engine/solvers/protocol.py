@@ -95,6 +95,16 @@ class Solution:
         """``u_d' (pinv(P) - inv(A)) u_e``, with the penalty gradients ``u_d = lam_d P_d c``."""
         raise NotImplementedError
 
+    @property
+    def penalty_gradients(self) -> Array:
+        """For a core: the ``u_d``, stacked."""
+        raise NotImplementedError
+
+    @property
+    def drift(self) -> Array | float:
+        """The slope in each log `lam` of the equations' `tilt` times the solution."""
+        return 0.0
+
     def solve(self, rhs: Array) -> Array:
         """For a stack of right-hand sides, each shaped like the coefficients."""
         raise NotImplementedError
@@ -122,3 +132,12 @@ class Solution:
     @property
     def edf(self) -> float:
         return self.nullity + float(self.traces.sum())
+
+    @property
+    def squares(self) -> float:
+        """Of the weighted residuals, which cancellation spoils if the fit is nearly exact."""
+        return self.equations.squares - self.explained - self.total_roughness
+
+    @property
+    def dispersion(self) -> float:
+        return self.squares / max(self.equations.n_obs - self.edf, 1e-6)

@@ -15,6 +15,7 @@ from tablekit._core.threads import cached
 from tablekit._core.typing import Column
 from tablekit.engine import solvers
 from tablekit.engine.basis_size import Budget, Sizer, TensorSizer, ThinPlateSizer
+from tablekit.engine.levels.nesting import Nesting
 from tablekit.models import inputs
 from tablekit.models.gam.columns import find_column, holds_labels
 from tablekit.models.gam.specs import TermSpec
@@ -22,12 +23,14 @@ from tablekit.terms.bases import Basis, Cubic, Factor, Placement, Whittaker, in_
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.coordinates import Scale
 from tablekit.terms.linear import Slope
-from tablekit.terms.tensor import Levels, cells_of
+from tablekit.terms.random import Curve, Random
+from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import LabelColumn, Term
 
 _MOST_DISTINCT = 2**16  # values of a column that are kept to place knots among
 # Coefficients that the smooths start with between them, and that each has at least.
 _FIRST_TOTAL, _FIRST_EACH = 400, 10
+_MOST_EACH = 40  # that a group's random curve grows to
 MOST_DENSE = 2500  # that a smooth which shares the model with others grows to by itself
 
 
@@ -74,7 +77,9 @@ def _request(term: object, columns: Mapping[Hashable, Column]) -> Request:
         labels = holds_labels(find_column(columns, term, f"the term {term}"))
         spec = TermSpec("bare fe" if labels else "slope", (term,), given_name=str(term))
     else:
-        raise TypeError(f"a term must be a column's name, or from fe, s or te, not {term!r}")
+        raise TypeError(
+            f"a term must be a column's name, or from fe, re, s, te or fs, not {term!r}"
+        )
     by, names = spec.by, spec.columns
     if by is not None and holds_labels(find_column(columns, by, f"the term {spec.name}")):
         by = LabelColumn(by)
@@ -83,7 +88,16 @@ def _request(term: object, columns: Mapping[Hashable, Column]) -> Request:
     if spec.kind.endswith("fe"):
         names, by = ((*names, spec.by), None) if isinstance(by, LabelColumn) else (names, by)
         return Request(spec, tuple(map(LabelColumn, names)), by, (), np.zeros(1))
+    if spec.kind == "re":
+        with np.errstate(divide="ignore"):
+            lam = 1 / np.array([np.nan if spec.variance is None else spec.variance])
+        return Request(spec, tuple(map(LabelColumn, names)), by, (), lam)
     try:
+        if spec.kind == "fs":
+            bases = inputs.read_bases(Axes((0,), (None,), names[:1]), spec.k, spec.bases, None)
+            if isinstance(bases[0], Factor):
+                raise ValueError("a Factor basis makes no curves; use re")
+            return Request(spec, (names[0], LabelColumn(names[1])), by, bases, np.full(1, np.nan))
         if spec.kind == "s" and len(names) > 1:
             return Request(spec, names, by, (), inputs.read_lam(Axes.bare((1,)), spec.lam))
         axes = Axes((0,) * len(names), (None,) * len(names), names)
@@ -98,7 +112,7 @@ class Plan(NamedTuple):
     """A term that may yet grow, and what `by` makes of it."""
 
     sizer: Sizer
-    lam: Array
+    lam: Array  # which repeats, if the term has more
     finished: Callable[[Term], Term] = lambda term: term
 
 
@@ -115,6 +129,7 @@ class Builder:
     ) -> None:
         self.requests, self.source, self.keys, self.workers = requests, source, keys, workers
         self.scales = dict(zip(keys, scales))
+        self.nesting = Nesting(source, keys, workers, {})
         self.n_smooths = sum(request.spec.kind in ("s", "te") for request in requests)
 
     @cached
@@ -148,47 +163,59 @@ class Builder:
         first = max(_FIRST_TOTAL / share, _FIRST_EACH)
         return Budget(n_obs, first, max(MOST_DENSE / copies, first))
 
-    def levels(self, name: str, keys: Sequence[LabelColumn]) -> Levels:
-        shape, axes = (
-            [len(self.scales[key].labels) for key in keys],
-            list(map(self.keys.index, keys)),
-        )
-
-        def occurring(block: Block) -> tuple[Array, Array]:
-            cells = cells_of([block.codes[axis] for axis in axes], shape)
-            return np.unique(cells[~np.isnan(block.values)], return_counts=True)
-
-        cells, counts = map(np.concatenate, zip(*self.source.map(occurring, self.workers)))
-        checks.require_observations(len(cells), "the response")
-        cells, places = np.unique(cells, return_inverse=True)
-        return Levels(name, keys, shape, cells, np.bincount(places, counts).astype(np.int64))
+    def levels(self, name: str, keys: Sequence[Hashable]) -> Levels:
+        """Of those of the keys that are labels."""
+        labels = [key for key in keys if isinstance(key, LabelColumn)]
+        return self.nesting.levels(name, labels, [len(self.scales[key].labels) for key in labels])
 
     def plan(self, request: Request) -> Plan:
         name, by = request.spec.name, request.by
-        levels = self.levels(name, [by]) if isinstance(by, LabelColumn) else None
         try:
-            sizer = self._sizer(request, levels.size if levels else 1)
+            if request.spec.kind in ("re", "fs"):
+                return self._random(request)
+            levels = self.levels(name, [by]) if isinstance(by, LabelColumn) else None
+            sizer = self._sizer(request, partial(self.budget, levels.size if levels else 1))
         except ValueError as error:
             named = name in str(error)
             raise ValueError(str(error) if named else f"in the term {name}, {error}") from None
         if levels:
-            return Plan(sizer, np.tile(request.lam, levels.size), partial(ByLevel, levels=levels))
+            return Plan(sizer, request.lam, partial(ByLevel, levels=levels))
         if by is None:
             return Plan(sizer, request.lam)
         return Plan(sizer, request.lam, partial(Multiplied, by=by))
 
-    def _sizer(self, request: Request, copies: int) -> Sizer:
+    def _random(self, request: Request) -> Plan:
+        spec, by, column = request.spec, request.by, request.keys[0]
+        levels, stratified = self.levels(spec.name, request.needs), isinstance(by, LabelColumn)
+
+        def finished(shape: Term) -> Term:
+            curve = None
+            if isinstance(shape, Tensor) and request.bases:
+                curve = Curve.of(column, shape.bases[0], self.distinct[column][[0, -1]])
+            term = Random(levels, curve, stratified, spec.variance)
+            return term if by is None or stratified else Multiplied(term, by)
+
+        def budget() -> Budget:
+            # The groups share their smoothness, so even short ones support a curve.
+            return Budget(max(self.n_obs / levels.size, 2 * _FIRST_EACH), _FIRST_EACH, _MOST_EACH)
+
+        shape = request._replace(keys=request.keys[:1])
+        return Plan(
+            self._sizer(shape, budget) if request.bases else Sizer(levels), request.lam, finished
+        )
+
+    def _sizer(self, request: Request, budget: Callable[[], Budget]) -> Sizer:
         spec, keys, name = request.spec, request.keys, request.spec.name
         if request.ready:
             return Sizer(request.ready)
         if spec.kind == "slope":
             return Sizer(Slope(name, keys[0], self.centres[self.keys.index(keys[0])]))
         if spec.kind.endswith("fe"):
-            return Sizer(self.levels(name, [key for key in keys if isinstance(key, LabelColumn)]))
+            return Sizer(self.levels(name, keys))
         if not request.bases:
             axes = list(map(self.keys.index, keys))
             points = inputs.distinct_points(self.source, self.workers, axes)[0]
-            return ThinPlateSizer(name, keys, points, spec.k, self.budget(copies))
+            return ThinPlateSizer(name, keys, points, spec.k, budget())
         bases = [in_zone(basis, self.scales[key].zone) for basis, key in zip(request.bases, keys)]
         placements = [
             Placement(f"{column!r} in {name}", distinct, distinct, spec.penalty or "integral")
@@ -202,4 +229,4 @@ class Builder:
             for basis, axis in zip(bases, placements)
         ]
         room = partial(solvers.require_room, asked="auto", gridded=False)
-        return TensorSizer(name, keys, bases, placements, partial(self.budget, copies), room)
+        return TensorSizer(name, keys, bases, placements, budget, room)

@@ -38,7 +38,7 @@ def find_column(columns: Mapping[Hashable, Column], name: Hashable, user: str) -
     spelled = {str(known).strip().lower(): known for known in columns}
     near = difflib.get_close_matches(str(name).lower(), spelled, 1)
     cure = f"did you mean {spelled[near[0]]!r}?" if near else f"it has {list(columns)[:20]}"
-    if re.search(r"~|^(s|te|fe)\(", str(name)):
+    if re.search(r"~|^(s|te|fe|re|fs)\(", str(name)):
         cure = "there are no formulas, so write the terms as a list, such as ['x', tk.s('z')]"
     raise ValueError(f"{user} needs the column {name!r}, which data lacks; {cure}")
 
@@ -105,7 +105,7 @@ def read_column(column: Column, key: Hashable, user: str) -> tuple[Array, Scale]
 
 
 def read_again(column: Column, scale: Scale, argument: str, unseen: str = "error") -> Array:
-    """More of a column that a fit has seen."""
+    """More of a column that a fit has seen. ``unseen="new"`` gives new labels negative codes."""
     if is_lazy(column):
         return column.map_blocks(read_again, scale, argument, unseen, meta=np.empty(0))
     column = column if np.ndim(column) or as_series(column) is not None else as_labels(column)
@@ -118,7 +118,8 @@ def read_again(column: Column, scale: Scale, argument: str, unseen: str = "error
             f"{argument} has the level {shown(wanted[found.argmin()])}, which the fit has not "
             "seen; pass unseen='nan', or exclude the term"
         )
-    numbers = np.where(found < 0, np.nan, found)[codes]
+    new = -1.0 - np.arange(len(found)) if unseen == "new" else np.nan
+    numbers = np.where(found < 0, new, found)[codes]
     return numbers if null is None else np.where(null, np.nan, numbers)
 
 

@@ -1,6 +1,7 @@
 """Models of several terms."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from typing import cast
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from tablekit._core.table import Table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import Column, Seed, TableLike
 from tablekit.engine.basis_size import Sizer, fit_growing
-from tablekit.engine.bordered.border import OpenCore
+from tablekit.engine.bordered.arranging import SOLVERS
+from tablekit.engine.bordered.core import OpenCore
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL
+from tablekit.engine.levels.estimability import require_estimable, require_own_share
 from tablekit.models import inputs
 from tablekit.models.gam import columns as reading
 from tablekit.models.gam.building import MOST_DENSE, Builder, Plan, Request, read_terms
@@ -46,9 +49,10 @@ def gam(
     workers: int | None = None,
     progress: Progress = None,
 ) -> GamFit:
-    """Fit an intercept plus slopes, fixed effects and smooths, with the smoothness chosen.
+    """Fit an intercept plus slopes, smooths, and fixed and random effects.
 
-    The model is the sum of its terms' spans, with their penalties, so their order changes nothing.
+    Smoothness and variances are chosen together. The model is the sum of its terms' spans, with
+    their penalties, so their order changes nothing.
     A Gaussian fit reads the data once for each size of basis that it tries, and other families once
     for each iteration. No design matrix is formed.
 
@@ -60,14 +64,14 @@ def gam(
     response : str or array_like
     terms : list
         The name of a column gives a slope for numbers and dates, and a fixed effect for text,
-        categoricals and booleans. Other terms come from `fe`, `s` and `te`.
+        categoricals and booleans. Other terms come from `fe`, `re`, `s`, `te` and `fs`.
     family, theta, robust, method
         As in `smooth_table`.
     weights, exposure, offset : str or array_like, optional
         Precisions, or the trials behind proportions; what each count is a rate of; and what is
         added on the link scale.
-    solver : {"auto", "dense", "banded", "iterative"}
-        For the largest spline or factor. The other terms are always dense.
+    solver : {"auto", "dense", "banded", "sparse", "iterative"}
+        For the largest spline, or the factors with most levels. The other terms are dense.
     tol, max_iter, rng, workers, progress
         As in `smooth_table`.
 
@@ -95,7 +99,7 @@ def gam(
         tol=tol,
         max_iter=max_iter,
         rng=rng,
-        solvers=("dense", "banded", "iterative"),
+        solvers=SOLVERS,
     )
     columns, threads = columns_of(data), count_workers(workers)
     requests = read_terms(terms, columns)
@@ -105,7 +109,9 @@ def gam(
 
     def run(grown: list[Term]) -> Fitted:
         finished = [plan.finished(term) for plan, term in zip(plans, grown)]
-        model = BorderedModel.of(finished, [plan.lam for plan in plans], keys, solver, barred)
+        require_estimable(finished, builder.nesting, settings.family)
+        lam = [np.resize(plan.lam, term.n_lam) for plan, term in zip(plans, finished)]
+        model = BorderedModel.of(finished, lam, builder.nesting, solver, barred)
         model.response = "the response"
         try:
             return fit_model(table._source, model, settings, threads, tick)
@@ -119,6 +125,10 @@ def gam(
         builder = Builder(requests, table._source, keys, scales, threads)
         plans = [Plan(Sizer(Intercept()), np.empty(0)), *map(builder.plan, requests)]
         fitted, capped = fit_growing([plan.sizer for plan in plans], run)
+        model = cast(BorderedModel, fitted.model)
+        variances = model.variance_components(fitted.solution, 1.0)
+        for i in model.random:
+            require_own_share(model.terms[i], variances[model.lam_slices[i]])
         fit = GamFit._of(
             fitted,
             settings,

@@ -3,13 +3,14 @@
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 
+from tablekit._core import checks
 from tablekit._core.typing import PerAxis
 from tablekit.terms.bases import Basis
 
 
 @dataclass(frozen=True, eq=False)
 class TermSpec:
-    """A term of `gam`, as `fe`, `s` and `te` give it."""
+    """A term of `gam`, as `fe`, `re`, `s`, `te` and `fs` give it."""
 
     kind: str
     columns: tuple[Hashable, ...]
@@ -20,6 +21,7 @@ class TermSpec:
     bases: PerAxis = None
     lam: PerAxis = None
     penalty: str | None = None
+    variance: float | None = None
 
     def __post_init__(self) -> None:
         for column in (*self.columns, self.by):
@@ -64,6 +66,71 @@ def fe(*columns: Hashable, by: Hashable = None, name: str | None = None) -> Term
     ('site', 'fe(site, year)', 'fe(site, by=dose)')
     """
     return TermSpec("fe", columns, by=by, given_name=name)
+
+
+def re(
+    *columns: Hashable,
+    variance: float | None = None,
+    by: Hashable = None,
+    name: str | None = None,
+) -> TermSpec:
+    """A random effect for each level of a column, or each combination of several that occurs.
+
+    The effects are drawn independently from one normal distribution, whose variance is estimated.
+    So each is shrunk towards zero, the more so the fewer its observations.
+
+    Parameters
+    ----------
+    *columns : str
+        Their values are labels, even if they are numbers.
+    variance : float, optional
+        Of the effects, on the link scale, if it is known.
+    by : str, optional
+        A numeric column multiplies the effects, which makes them random slopes. A column of labels
+        gives each of its levels effects of its own, with their own variance.
+    name : str, optional
+        By which the fit knows the term.
+
+    Examples
+    --------
+    >>> tk.re("school", "class").name, tk.re("subject", by="days").name
+    ('re(school, class)', 're(subject, by=days)')
+    """
+    variance = variance if variance is None else checks.number("variance", variance)
+    return TermSpec("re", columns, by=by, given_name=name, variance=variance)
+
+
+def fs(
+    column: Hashable,
+    group: Hashable,
+    *,
+    k: int | None = None,
+    basis: Basis | None = None,
+    by: Hashable = None,
+    name: str | None = None,
+) -> TermSpec:
+    """A random curve for each group.
+
+    All share one `lam`, one variance for their levels and one for their slopes. They are shrunk
+    towards zero, so add ``s(column)`` for the curve that the groups have in common.
+
+    Parameters
+    ----------
+    column : str
+        Of numbers or dates.
+    group : str
+        Its values are labels, even if they are numbers.
+    k, basis : optional
+        As in `s`.
+    by, name : str, optional
+        As in `re`.
+
+    Examples
+    --------
+    >>> tk.fs("age", "child", k=8).name
+    'fs(age, child)'
+    """
+    return TermSpec("fs", (column, group), by=by, given_name=name, k=k, bases=basis)
 
 
 def s(

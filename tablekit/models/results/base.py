@@ -62,7 +62,7 @@ class ModelFit(Fit):
         fit = cls(
             _model=fitted.model,
             _coef=solution.coef,
-            _lam=np.where(wanted > 0, wanted, solution.lam),
+            _lam=np.where((wanted > 0) & ~fitted.model.tied, wanted, solution.lam),
             _family=fitted.family,
             _equations=solution.equations,
             _settings=settings,
@@ -200,12 +200,12 @@ class ModelFit(Fit):
         return [0 if order is None else checks.integer("derivative", order, 0) for order in orders]
 
     def _means(
-        self, positions: Positions, derivative: PerAxis, link: bool, coef: Array | None = None
+        self, positions: Positions, derivative: PerAxis, link: bool, drawn: Writer | None = None
     ) -> Writer:
         family, level = self._family, not any(self._orders(derivative))
         if not (family.linear or link or level):
             return self._slopes(positions, derivative)
-        evaluate = self._evaluator(positions, derivative, self._coef if coef is None else coef)
+        evaluate = drawn or self._evaluator(positions, derivative, self._coef)
 
         def write(block: Block, out: Array) -> None:
             evaluate(block, out)
@@ -330,11 +330,15 @@ class ModelFit(Fit):
             float(size) * (source.size + 2 * self._coef.size), f"{size} draws", "take fewer"
         )
         with serial_blas:
-            draws = self._coef + self.scale**0.5 * self._solution.draw(size, checks.generator(rng))
-            means = (
-                self._means(positions, None, link, np.ascontiguousarray(coef)) for coef in draws
-            )
+            rng = checks.generator(rng)
+            draws = self._coef + self.scale**0.5 * self._solution.draw(size, rng)
+            drawn = (self._drawn(positions, np.ascontiguousarray(coef), rng) for coef in draws)
+            means = (self._means(positions, None, link, evaluate) for evaluate in drawn)
             return np.stack([source.fill(write, self._threads) for write in means])
+
+    def _drawn(self, positions: Positions, coef: Array, rng: np.random.Generator) -> Writer:
+        """As `_evaluator`, for a draw of the coefficients."""
+        return self._evaluator(positions, None, coef)
 
     def fitted(
         self,

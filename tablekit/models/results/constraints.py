@@ -30,9 +30,8 @@ class Constraints:
     """
 
     def __init__(self, model: BorderedModel, equations: Sums) -> None:
-        assert model.null is not None
         self.model, self.equations, self.units = model, equations, self._units(model, equations)
-        self.null = self.open = np.linalg.qr(model.null * self.units[:, None])[0]
+        self.null = self.open = np.linalg.qr(model.null(equations) * self.units[:, None])[0]
         sums, self.shared = [], {}
         self.incidental = self.null
         for i in self.order:
@@ -56,7 +55,7 @@ class Constraints:
     def _units(model: BorderedModel, equations: Sums) -> Array:
         """The root mean square of each term's functions."""
         units, diagonal = np.ones(model.shape), equations.gram.border.diagonal()
-        for own in model.slices[: len(model.slices) - bool(model.core)]:
+        for own in model.slices[: model.n_border_terms]:
             units[own] = np.sqrt(diagonal[own].sum() / equations.weight) or 1
         return units
 

@@ -12,11 +12,23 @@ from tablekit._core.threads import cached
 from tablekit._core.typing import Column, Labelled, Seed, TableLike, Writable
 from tablekit.models.positions import Positions
 from tablekit.models.results.constraints import OPEN
+from tablekit.models.results.random_term import RandomCurvesFit, RandomEffectsFit
 from tablekit.models.results.sum_of_terms import SumOfTerms
-from tablekit.models.results.term import EffectsFit, TermFit, term_fit
+from tablekit.models.results.term import EffectsFit, LevelsFit, SmoothTermFit, TermFit
+from tablekit.terms.random import Random
 from tablekit.terms.tensor import Levels
 
 Names = str | Iterable[str] | None
+
+
+def _term_fit(fit: SumOfTerms, index: int) -> TermFit:
+    term = fit._model.terms[index]
+    inner = getattr(term, "inner", term)
+    if isinstance(inner, Random):
+        return (RandomCurvesFit if inner.curve else RandomEffectsFit)(fit, index)
+    if term.smooth:
+        return SmoothTermFit(fit, index)
+    return (LevelsFit if isinstance(inner, Levels) else EffectsFit)(fit, index)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,7 +49,7 @@ class GamFit(SumOfTerms):
     @cached
     def _term_fits(self) -> dict[str, TermFit]:
         names = [term.name for term in self._model.terms]
-        return {name: term_fit(self, names.index(name)) for name in self._order}
+        return {name: _term_fit(self, names.index(name)) for name in self._order}
 
     @property
     def terms(self) -> dict[str, TermFit]:
@@ -60,9 +72,7 @@ class GamFit(SumOfTerms):
         model, equations = self._model, self._equations
         if not (self._family.counts or self._family.known_scale) or not self.converged:
             return []
-        weights = equations.gram.border.diagonal()
-        if isinstance(model.core, Levels):
-            weights = np.append(weights, equations.gram.core)
+        weights = model.diagonal(equations.gram)
         # One event would give a level a weight near one.
         least = 1e-3 * min(1, equations.weight / equations.n_obs)
         factors = (pair for pair in zip(model.terms, model.slices) if isinstance(pair[0], Levels))
@@ -109,7 +119,8 @@ class GamFit(SumOfTerms):
         exclude : str or list of str, optional
             Terms to set to zero. Their columns are then not needed.
         unseen : {"error", "nan"}
-            What a level that the fit has not seen gives.
+            What a fixed level that the fit has not seen gives. A random one counts as zero, and
+            adds its term's variance to the error.
         out : array, optional
             Where to write the result, such as a memory map.
         """
@@ -173,19 +184,22 @@ class GamFit(SumOfTerms):
         -------
         Report
             With columns ``term``, ``edf``, ``statistic`` and ``pvalue``. The statistic is
-            chi-squared where the family fixes the scale, and F otherwise.
+            chi-squared where the family fixes the scale, and F otherwise. Random terms have none.
         """
         rows = [(term.edf, *term._test) for term in self._term_fits.values()]
         columns = zip(("edf", "statistic", "pvalue"), np.reshape(rows, (-1, 3)).T)
         return Report({"term": self._order, **dict(columns)})
 
     def summary(self) -> Summary:
-        """A report of each term's test, the slopes and fixed effects, and the fit."""
+        """A report of each term's test, the slopes and fixed effects, variances and the fit."""
         parts = [repr(self), *[repr(self.anova())] * bool(self._order)]
         rows: list[tuple[str, float, float]] = [("intercept", self.intercept, np.nan)]
         for term in self._term_fits.values():
             rows += term._listed() if isinstance(term, EffectsFit) else []
         parts.append(repr(Report(dict(zip(("", "effect", "standard_error"), zip(*rows))))))
+        random = [row for term in self._term_fits.values() for row in term._listed_variances()]
+        if random:
+            parts.append(repr(Report(dict(zip(("", "levels", "variance", "sd"), zip(*random))))))
         facts = {"deviance": f"{text(self.deviance)} ({self.deviance_explained:.1%} explained)"}
         facts |= {"AIC": text(self.aic)} if self.aic == self.aic else {}
         return Summary("\n\n".join([*parts, self._facts(**facts)]))

@@ -1,18 +1,20 @@
 """Tests of whether a term is zero, given the others."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
+from tablekit._core.threads import even_slices
+from tablekit.engine.levels.core import HELD
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.models.results.constraints import Constraints
 
 _MODES = 400  # the smoothest ones, which are all that a test of a larger basis looks at
 _DENSE_LEVELS = 2000
+_SAMPLED = 8  # contrasts of a factor that give its test's degrees of freedom
 
 
 class Test(NamedTuple):
@@ -20,6 +22,7 @@ class Test(NamedTuple):
 
     statistics: tuple[float, ...]
     df: float
+    functionals: Array = np.empty(0)  # of the fitted coefficients: a few of those that are tested
 
     def result(self, scale: float, residual_df: float | None) -> tuple[float, float]:
         """Chi-squared or, with an estimated scale, F; and the p-value."""
@@ -36,10 +39,17 @@ class Test(NamedTuple):
 
 def _covariance(report: Constraints, solution: Solution, i: int, rows: Array) -> Array:
     """Of some combinations of a term's reported coefficients."""
+    own, parts = report.model.slices[i], []
+    for run in even_slices(len(rows), 2**22 // report.model.shape[0]):
+        solved = solution.solve(_functionals(report, i, rows[run]))
+        parts.append(report.reported(solved)[:, own] @ rows.T)
+    return np.concatenate(parts)
+
+
+def _functionals(report: Constraints, i: int, rows: Array) -> Array:
     whole = np.zeros((len(rows), *report.model.shape))
     whole[:, report.model.slices[i]] = rows
-    whole = report.as_fitted(whole)
-    return np.asarray(whole @ solution.solve(whole).T)
+    return report.as_fitted(whole)
 
 
 def of_fixed_term(report: Constraints, solution: Solution, coef: Array, i: int) -> Test:
@@ -50,25 +60,28 @@ def of_fixed_term(report: Constraints, solution: Solution, coef: Array, i: int) 
     df = len(own) - untestable.shape[1]
     if not df:
         return Test((np.nan,), 0)
-    if model.terms[i] is model.core and len(own) > _DENSE_LEVELS:
-        return Test((_rise_without_core(report, solution, own),), df)
+    if i >= model.n_border_terms and len(own) > _DENSE_LEVELS:
+        return Test((_rise_without(report, solution, i, own),), df)
     contrasts = null_space(untestable.T).T if untestable.size else np.eye(len(own))
     values = contrasts @ own
     covariance = _covariance(report, solution, i, contrasts)
-    return Test((float(values @ np.linalg.solve(covariance, values)),), df)
+    statistic = float(values @ np.linalg.solve(covariance, values))
+    if not model.random:
+        return Test((statistic,), df)
+    independent = np.linalg.eigh(covariance)[1].T[:: -(-df // _SAMPLED)] @ contrasts
+    return Test((statistic,), df, _functionals(report, i, independent))
 
 
-def _rise_without_core(report: Constraints, solution: Solution, effects: Array) -> float:
-    """The same statistic, as the squares of the core's effects that the border cannot take over."""
-    model, gram = report.model, report.equations.gram
-    border = replace(model.border, kept=np.arange(model.n_border))
-    matrix = border.to_modes(border.to_modes(gram.border).T)
-    matrix += np.diag(solution.lam[: len(border.wanted)] @ border.roughness)
-    pushed = model.times(gram, np.append(np.zeros(model.n_border), effects))
-    scale = 1 / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
-    rhs = border.to_modes(pushed[: model.n_border]) * scale
-    taken = rhs @ np.linalg.pinv(matrix * scale * scale[:, None], 1e-11, hermitian=True) @ rhs
-    return float(effects @ pushed[model.n_border :] - taken)
+def _rise_without(report: Constraints, solution: Solution, i: int, effects: Array) -> float:
+    """The same statistic, as the squares of a term's effects that the others cannot take over."""
+    model, equations, lam = report.model, report.equations, solution.lam.copy()
+    lam[model.lam_slices[i]] = HELD
+    others = model.at(lam).undetermined().determined(equations)
+    whole = np.zeros(model.shape)
+    whole[model.slices[i]] = effects
+    pushed = model.times(equations.gram, whole)
+    taken = others.solver("", equations, 1, 0).factor(lam).solve(pushed[None])[0]
+    return float((whole - taken) @ pushed)
 
 
 def of_smooth(report: Constraints, solution: Solution, coef: Array, i: int) -> Test:
@@ -76,7 +89,7 @@ def of_smooth(report: Constraints, solution: Solution, coef: Array, i: int) -> T
     model = report.model
     own, lam = model.slices[i], solution.lam[model.lam_slices[i]]
     what = f"the test of {model.terms[i].name}"
-    checks.require_memory(8.0 * _MODES * model.shape[0], what, "lower k")
+    checks.require_memory(8.0 * _MODES * model.terms[i].size, what, "lower k")
     penalties, vectors, inverse = model.terms[i].smoothest(lam, _MODES)
     amounts, covariance = (
         inverse @ report.reported(coef)[own],
@@ -88,9 +101,7 @@ def of_smooth(report: Constraints, solution: Solution, coef: Array, i: int) -> T
     rank = float(np.sum(1 - lost**2)) - report.given_up[i]
     if rank < 1e-6:
         return Test((np.nan,), 0)
-    whole = np.zeros((len(vectors), *model.shape))
-    whole[:, own] = vectors
-    metric = np.array([model.times(report.equations.gram, one)[own] for one in whole]) @ vectors.T
+    metric = model.within(report.equations.gram, i, vectors) @ vectors.T
     sizes, turn = np.linalg.eigh(metric)
     root = turn.T * np.sqrt(sizes.clip(0))[:, None]
     variances, axes = (part[..., ::-1] for part in np.linalg.eigh(root @ covariance @ root.T))

@@ -17,6 +17,7 @@ from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.threads import cached, serial_blas
 from tablekit._core.typing import Column, PerAxis, TableLike
+from tablekit.engine.bordered import covariance, new_levels
 from tablekit.engine.bordered.design import Design
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
@@ -25,6 +26,7 @@ from tablekit.models.positions import Grid, Positions
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.constraints import Constraints
 from tablekit.terms.by import levels_of
+from tablekit.terms.random import Random
 from tablekit.terms.term import Term
 
 _OFF = 1e-4  # columns that count as collinear can leave a few millionths in the data's own rows
@@ -104,16 +106,25 @@ class SumOfTerms(ModelFit):
 
     def _variances(self, positions: Positions, derivative: PerAxis) -> Writer:
         design, chosen, levels = self._design(derivative), self._chosen, positions.levels
-        as_fitted = self._model.variances_of(self._solution, design, chosen, levels)
-        if self._shown is None:
-            return self._leaving_open(as_fitted, positions, design)
-        change = design.writer(self._variance_change()[:, chosen], levels, product_of_halves)
+        parts = [covariance.of_values(self._solution, design, chosen, levels)]
+        if self._shown is not None:
+            change = self._variance_change()[:, chosen]
+            parts.append(design.writer(change, levels, product_of_halves))
+        if any(term.random for term in design.terms):
+            parts.append(new_levels.variances(design, self._lam_of_terms, levels))
+        return self._leaving_open(_added(parts), positions, design)
 
-        def write(block: Block, out: Array) -> None:
-            as_fitted(block, out)
-            out += Source.piece(change, block)
+    @property
+    def _lam_of_terms(self) -> list[Array]:
+        shown = range(len(self._model.terms)) if self._shown is None else self._shown
+        return [self._solution.lam[self._model.lam_slices[i]] for i in shown]
 
-        return self._leaving_open(write, positions, design)
+    def _drawn(self, positions: Positions, coef: Array, rng: np.random.Generator) -> Writer:
+        design, parts = self._design(None), [self._evaluator(positions, None, coef)]
+        if any(term.random for term in design.terms):
+            lam = [own / self.scale for own in self._lam_of_terms]
+            parts.append(new_levels.draw(design, lam, positions.levels, rng))
+        return _added(parts)
 
     def _variance_change(self) -> Array:
         """Rows whose values, multiplied half by half, add what the report does to a variance."""
@@ -145,11 +156,15 @@ class SumOfTerms(ModelFit):
         """The columns that the shown terms need."""
         users = {key: f"the term {term.name}" for term in self._terms for key in term.columns}
         scales, read = dict(zip(self._model.columns, self._scales)), {}
-        for key, user in users.items():
+        fixed = {key: f"the term {term.name}" for term in self._terms for key in _fixed_in(term)}
+        for key, user in (users | fixed).items():
             name = reading.name_of(key)
-            column = reading.find_column(columns, name, user)
+            column, argument = (
+                reading.find_column(columns, name, user),
+                f"column {name!r} of {user}",
+            )
             read[key] = reading.read_again(
-                column, scales[key], f"column {name!r} of {user}", unseen
+                column, scales[key], argument, unseen if key in fixed else "new"
             )
         return read
 
@@ -205,8 +220,23 @@ class SumOfTerms(ModelFit):
         return Positions(Table._of(source, replace(table._axes, names=self.names)), None)
 
 
+def _added(parts: Sequence[Writer]) -> Writer:
+    def write(block: Block, out: Array) -> None:
+        parts[0](block, out)
+        for part in parts[1:]:
+            out += Source.piece(part, block)
+
+    return write
+
+
 def product_of_halves(rows: Array) -> Array:
     return np.asarray(np.sum(rows[: len(rows) // 2] * rows[len(rows) // 2 :], axis=0))
+
+
+def _fixed_in(term: Term) -> Sequence[Hashable]:
+    """The columns in which the term has no answer for a new label."""
+    inner = getattr(term, "inner", term)
+    return inner.columns[-1:] * inner.stratified if isinstance(inner, Random) else term.columns
 
 
 def _refuse_unseen_cells(term: Term, read: Mapping[Hashable, Array]) -> None:

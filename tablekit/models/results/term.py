@@ -12,6 +12,7 @@ from tablekit._core.fit import frozen
 from tablekit._core.labels.axes import Axes, as_labels
 from tablekit._core.threads import cached, serial_blas
 from tablekit._core.typing import Labelled, Labels, PerAxis, TableLike
+from tablekit.engine.bordered import covariance, satterthwaite
 from tablekit.models.gam.columns import name_of
 from tablekit.models.positions import Positions
 from tablekit.models.results import significance
@@ -19,8 +20,9 @@ from tablekit.models.results.constraints import OPEN
 from tablekit.models.results.sum_of_terms import SumOfTerms, product_of_halves
 from tablekit.terms.bases import Basis
 from tablekit.terms.by import ByLevel, levels_of
+from tablekit.terms.random import Random
 from tablekit.terms.tensor import Levels, Tensor
-from tablekit.terms.term import Term
+from tablekit.terms.term import LabelColumn, Term
 
 _LISTED = 12  # levels up to which a summary lists a factor's effects
 
@@ -37,7 +39,9 @@ class TermFit:
     """One term of a `GamFit`, on the link scale.
 
     A smooth also has `lam` and `bases`. A slope or a fixed effect has `effects`,
-    `standard_errors` and `counts`; a fixed effect also `levels`, `means` and `difference`.
+    `standard_errors` and `counts`; a fixed effect also `levels`, `means` and `difference`; and
+    a random effect also `variance` and `heritability`. Random curves have `lam`, `bases`, `levels`
+    and `variance`.
 
     Attributes
     ----------
@@ -61,6 +65,8 @@ class TermFit:
     @cached
     def _test(self) -> tuple[float, float]:
         fit = self._fit
+        if self._term.random:
+            return np.nan, np.nan
         penalised = self._term.smooth or fit._lam[fit._model.lam_slices[self._index]].any()
         with serial_blas:
             test = significance.of_smooth if penalised else significance.of_fixed_term
@@ -73,23 +79,31 @@ class TermFit:
         # In an exact fit, effects that are only rounding must not look significant.
         noise = 4 * fit._equations.rounding
         scale = noise if fit.scale * fit.n_obs <= noise else fit.scale
-        return test.result(scale, fit.n_obs - fit.edf)
+        given = fit._model, fit._solution, test.functionals, fit.n_obs - fit.edf
+        with serial_blas:
+            return test.result(scale, satterthwaite.degrees_of_freedom(*given))
 
     @property
     def pvalue(self) -> float:
-        """Of the term being zero, given the others; for a smooth, by Wood's (2013) test."""
+        """Of the term being zero, given the others; for a smooth, by Wood's (2013) test.
+
+        It is NaN for a random term.
+        """
         return self._test[1]
 
     def _at(
         self, data: TableLike, derivative: PerAxis, unseen: str
     ) -> tuple[SumOfTerms, Positions, dict[Hashable, int]]:
         keys, orders = self._inner.columns, {}
+        keys = keys[:1] if isinstance(self._inner, Random) else keys
         if derivative is not None:
             axes = Axes((0,) * len(keys), (None,) * len(keys), tuple(map(name_of, keys)))
             given = zip(keys, axes.per_axis("derivative", derivative))
             orders = {key: checks.integer("derivative", n, 0) for key, n in given if n}
-            bases = zip(keys, getattr(self._inner, "bases", ()))
-            if any(key in orders and basis.pieces is None for key, basis in bases):
+            curve = getattr(self._inner, "curve", None)
+            bases = zip(keys, [curve.basis] if curve else getattr(self._inner, "bases", ()))
+            stepped = {key for key, basis in bases if basis.pieces is None}
+            if any(key in stepped or isinstance(key, LabelColumn) for key in orders):
                 raise ValueError(f"{self.name} is defined at its levels only, so has no derivative")
         return *self._fit._with(_shown=(self._index,))._at(data, unseen=unseen), orders
 
@@ -139,6 +153,9 @@ class TermFit:
             return index.from_arrays(each, names=list(map(name_of, term.columns)))
         return as_labels(list(zip(*(one.tolist() for one in each))))
 
+    def _listed_variances(self) -> list[tuple[str, int, float, float]]:
+        return []
+
     def __repr__(self) -> str:
         return f"TermFit: {self.name}, edf {self.edf:.2f}"
 
@@ -174,7 +191,7 @@ class EffectsFit(TermFit):
         return np.array([self.name]) if self._term.size == 1 else np.arange(self._term.size)
 
     def _labelled(self, values: Array) -> Labelled:
-        name = name_of(self._inner.columns[0]) if isinstance(self._inner, Levels) else None
+        name = name_of(self._inner.columns[0]) if self._inner.grouping else None
         return Axes(values.shape, (self.levels,), (name,), self._fit._axes.library).wrap(values)
 
     def _known(self, values: Array) -> Array:
@@ -192,7 +209,7 @@ class EffectsFit(TermFit):
         """At unit scale."""
         fit, own = self._fit, self._own
         with serial_blas:
-            as_fitted = fit._model.variances_of_coefficients(fit._solution, self._index)
+            as_fitted = covariance.of_coefficients(fit._solution, own)
             return as_fitted + product_of_halves(fit._variance_change()[:, own])
 
     @property
@@ -209,7 +226,7 @@ class EffectsFit(TermFit):
     def counts(self) -> Labelled:
         """The number of observations behind each effect."""
         every = np.full(self._term.size, self._fit.n_obs)
-        return self._labelled(np.array(getattr(self._inner, "counts", every)))
+        return self._labelled(np.array(getattr(self._inner.grouping, "counts", every)))
 
     def _listed(self) -> list[tuple[str, float, float]]:
         if self._term.size > _LISTED:
@@ -224,12 +241,15 @@ class EffectsFit(TermFit):
 class LevelsFit(EffectsFit):
     """A fixed effect."""
 
-    _inner: Levels
+    @property
+    def _grouping(self) -> Levels:
+        assert self._inner.grouping is not None
+        return self._inner.grouping
 
     @property
     def levels(self) -> Labels:
         """The label of each effect; a tuple of them for several columns."""
-        return self._labels_of(self._inner)
+        return self._labels_of(self._grouping)
 
     def _covariances(self, functionals: Array) -> Array:
         """Of combinations of the reported coefficients with each of them, at unit scale."""
@@ -245,6 +265,7 @@ class LevelsFit(EffectsFit):
         for term, own in zip(model.terms, model.slices):
             levels = levels_of(term)
             if levels is None:
+                common[own] *= not term.random
                 continue
             mean = common[own].reshape(levels.size, -1).sum(axis=0)
             apart = levels.columns == self._inner.columns and self._term is self._inner
@@ -264,7 +285,7 @@ class LevelsFit(EffectsFit):
         """Each level's mean on the link scale, adjusted for the other terms.
 
         Slopes and smooths are at their mean over all the data, a level's own ones too, and other
-        factors are averaged equally over their levels.
+        fixed factors are averaged equally over their levels. Other random terms are at zero.
 
         Returns
         -------
@@ -291,7 +312,7 @@ class LevelsFit(EffectsFit):
             "level": np.asarray(self.levels),
             "mean": means + open_levels,
             "standard_error": np.sqrt(fit.scale * variances.clip(0)) + open_levels,
-            "count": self._inner.counts,
+            "count": self._grouping.counts,
         })  # fmt: skip
 
     def difference(self, a: Hashable, b: Hashable) -> Difference:
@@ -303,13 +324,6 @@ class LevelsFit(EffectsFit):
             return Difference(np.nan, np.nan, np.nan)
         estimate = float(contrast @ fit._report.reported(fit._coef))
         variance = max(float(self._covariances(contrast[None])[0] @ contrast), 0.0)
-        test = significance.Test((estimate**2 / variance if variance else 0.0,), 1)
+        tested = fit._report.as_fitted(contrast[None])
+        test = significance.Test((estimate**2 / variance if variance else 0.0,), 1, tested)
         return Difference(estimate, (fit.scale * variance) ** 0.5, self._result(test)[1])
-
-
-def term_fit(fit: SumOfTerms, index: int) -> TermFit:
-    term = fit._model.terms[index]
-    if term.smooth:
-        return SmoothTermFit(fit, index)
-    levels = isinstance(getattr(term, "inner", term), Levels)
-    return (LevelsFit if levels else EffectsFit)(fit, index)

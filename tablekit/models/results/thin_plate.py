@@ -10,6 +10,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Summary, text
 from tablekit._core.typing import PerAxis, TableLike
+from tablekit.engine.bordered import covariance
 from tablekit.engine.bordered.design import Design
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
@@ -49,7 +50,7 @@ class ThinPlateFit(Surface):
 
     def _variances(self, positions: Positions, derivative: PerAxis) -> Writer:
         design = self._design(derivative)
-        return self._model.variances_of(self._solution, design, slice(None), positions.levels)
+        return covariance.of_values(self._solution, design, slice(None), positions.levels)
 
     def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> "csr_array":
         """The matrix that maps `coef` to the smooth at `x`. It is sparse in format only."""

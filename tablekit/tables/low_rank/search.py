@@ -121,7 +121,7 @@ class Search:
         rng, points = self.rng, []
         for turn in range(_ROUNDS):
             # Starts that disagree show a hard table, where a smaller model may see further.
-            smaller = [partial(starts.without_effect, turn % 2)] if turn else []
+            smaller: list[starts.Start] = [partial(starts.without_effect, turn % 2)] if turn else []
             for make in (starts.grown, starts.truncated, *smaller):
                 leader, point, *_ = race.leader()
                 ridge = pilot_ridge(leader, point, leader.deviance(point))

@@ -1,6 +1,6 @@
 """Places to start a bilinear fit from. Each kind finds minima that the others miss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,8 @@ from tablekit.tables.terms import Evaluator, Terms
 _SPARE = 2  # components
 _DESCENT = 10  # ridges on the way down, with two steps at each
 _STAGES = 100  # of growth, at most
+
+Start = Callable[[Alternation, float, np.random.Generator], Array]
 
 
 def _joined(terms: Terms, factors: list[Array]) -> Terms:

@@ -1,0 +1,1 @@
+"""Terms with many levels, which are eliminated and never made dense."""
