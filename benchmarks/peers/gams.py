@@ -15,42 +15,40 @@ from benchmarks.suite import inputs
 
 SUPERGLM = """
 import sys, numpy as np, pandas as pd
-from superglm import Categorical, Numeric, Spline, SuperGLM
+from superglm import *
 from timing import best
 frame = pd.DataFrame(dict(np.load(sys.argv[1])))
-y, frame["g"] = frame.pop("y").to_numpy(), frame["g"].astype("category")
+y = frame.pop("y").to_numpy()
+frame = frame.astype({{name: "category" for name in ("g", "level") if name in frame}})
 def fit():
-    features = {name: Spline(kind="cr", k=20) for name in frame if name.startswith("x")}
-    features |= {"g": Categorical(), "z": Numeric()}
-    model = SuperGLM(family=sys.argv[2], features=features, discrete=True)
-    return model.fit_reml(frame, y).predict(frame)
+    curves = {{name: Spline(kind="cr", k=20) for name in frame if name.startswith("x")}}
+    return SuperGLM({}, discrete=True).fit_reml(frame, y).predict(frame)
 seconds, answer = best(fit)
 np.savez(sys.argv[1], seconds=seconds, answer=answer)
 """
 
 
-def best_in_superglm(data, family):
+def best_in_superglm(data, model):
     """It needs a newer Python than tablekit does, which TABLEKIT_SUPERGLM may name."""
     python = os.environ.get("TABLEKIT_SUPERGLM", sys.executable)
     if subprocess.run([python, "-c", "import superglm"], capture_output=True).returncode:
         raise ModuleNotFoundError("superglm", name="superglm")
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "data.npz"), **data)
-        subprocess.run(
-            [python, "-c", SUPERGLM, path, family], cwd=Path(__file__).parent, check=True
-        )
+        command = [python, "-c", SUPERGLM.format(model), path]
+        subprocess.run(command, cwd=Path(__file__).parent, check=True)
         with np.load(path) as out:
             return float(out["seconds"]), out["answer"]
 
 
-def best_in_bam(formula, data, family="gaussian"):
+def best_in_bam(formula, data, family="gaussian", setup="g <- factor(g)"):
     """On its own threads or those of BLAS, whichever is faster."""
     call = f"bam({formula}, family = {family}, discrete = TRUE, nthreads = threads)"
     runs = (
         best_in_r(
             "mgcv",
             call,
-            setup=f"g <- factor(g); threads <- {threads}",
+            setup=f"{setup}; threads <- {threads}",
             answer="fitted(result)",
             env={"OPENBLAS_NUM_THREADS": str(os.cpu_count() // threads)},
             **data,
@@ -66,7 +64,8 @@ def curves(count):
 
 def many_rows(family):
     data, terms = inputs.several_terms(1_000_000, 8, family=family), [*curves(8), tk.fe("g"), "z"]
-    return lambda: tk.gam(data, "y", terms, family=family).fitted(), *best_in_superglm(data, family)
+    model = f"family={family!r}, features=curves | dict(g=Categorical(), z=Numeric())"
+    return lambda: tk.gam(data, "y", terms, family=family).fitted(), *best_in_superglm(data, model)
 
 
 def many_smooths():

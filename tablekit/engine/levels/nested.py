@@ -102,7 +102,7 @@ class NestedSolver(LevelsSolver):
 
     def couple(self, cross: Cross, solution: Solution) -> Coupling:
         assert isinstance(solution, NestedSolution)
-        if not self.n_coupled and self.forest.flat and len(solution.lam) == 1:
+        if not self.n_coupled and self.forest.flat and solution.lam.shape == (1,) and solution.lam:
             self.pools = _pooled(cross, self.equations.gram.forest, self.workers)
         self.n_coupled += 1
         return Elimination(cross, solution, self.pools)
@@ -117,12 +117,10 @@ def _pooled(cross: Cross, totals: Array, workers: int) -> tuple[Array, Array] | 
     most = (products.cost(rows) + border.mixing_cost) / (
         2 * products.SCATTERED * rows.shape[1] ** 2
     )
-    if len(np.unique(totals[:1000])) > most:
+    if len(np.unique(totals)) > most:
         return None
-    order = np.argsort(totals, kind="stable")
+    order = np.argsort(totals)
     members = np.split(order, np.flatnonzero(np.diff(totals[order])) + 1)
-    if len(members) > most:
-        return None
     sums = (products.sandwich(rows[own], np.ones(len(own)), workers) for own in members)
     return np.array([own[0] for own in members]), np.array(list(map(border.matrix_in_modes, sums)))
 
