@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tablekit import datasets, linalg
 from tablekit._core.checks import BasisSizeWarning, ConvergenceWarning, DisconnectedWarning
 from tablekit._core.display import Report
+from tablekit._core.labels.grid import grid
 from tablekit._core.table import Table
 from tablekit.tables.additive import additive
 from tablekit.tables.bilinear import bilinear
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from tablekit import plot
     from tablekit.models.gam.gam import gam
     from tablekit.models.gam.specs import fe, fs, re, s, te
-    from tablekit.models.positions import grid
     from tablekit.models.results.decomposition import Decomposition
     from tablekit.models.results.gam import GamFit
     from tablekit.models.results.smooth import SmoothFit
@@ -85,7 +85,6 @@ _LAZY = {
     "terms.bases": ("Cubic", "Cyclic", "Factor", "PSpline", "Whittaker"),
     "models.results.decomposition": ("Decomposition",),
     "models.results.smooth": ("SmoothFit",),
-    "models.positions": ("grid",),
     "models.smoothers": ("smooth_points", "smooth_table"),
     "models.thin_plate": ("thin_plate",),
     "models.results.thin_plate": ("ThinPlateFit",),

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array, is_from
 from tablekit._core.labels.axes import Axes, as_labels
 from tablekit._core.labels.frames import as_series
+from tablekit._core.labels.grid import Grid
 from tablekit._core.reading.long import columns_of, index_of, is_frame
 from tablekit._core.sources.blocks import Block, CellError
 from tablekit._core.sources.dask_source import DaskSource, dense_source, is_lazy
@@ -19,35 +19,8 @@ from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import CodedSource, Source
 from tablekit._core.sources.stored import decoded, values_of
 from tablekit._core.table import Table
-from tablekit._core.typing import Column, Labels, Names, PerAxis, Sliceable, TableLike
+from tablekit._core.typing import Column, Labels, Names, Sliceable, TableLike
 from tablekit.terms.coordinates import Scale
-
-if TYPE_CHECKING:
-    pass
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """Every combination of some positions on each axis; see `grid`."""
-
-    positions: PerAxis
-
-
-def grid(*positions: Column, **named: Column) -> Grid:
-    """Every combination of the given positions, one sequence per axis, in order or by name.
-
-    A fit evaluated there gives a grid-shaped result, at far less cost than at the same points.
-
-    Examples
-    --------
-    >>> fit = tk.smooth_table(np.add.outer(np.arange(5.0), np.arange(4.0)))
-    >>> fit.predict(tk.grid([0.5, 1.5], [0, 1, 2])).round(6)
-    array([[0.5, 1.5, 2.5],
-           [1.5, 2.5, 3.5]])
-    """
-    if bool(positions) == bool(named):
-        raise TypeError("grid takes one sequence per axis, either all in order or all by name")
-    return Grid(named or positions)
 
 
 class Positions(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes, as_labels
+from tablekit._core.labels.grid import Grid
 from tablekit._core.reading.long import columns_of, index_of
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.dask_source import dense_source, is_lazy
@@ -22,7 +23,7 @@ from tablekit.engine.bordered.design import Design
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
 from tablekit.models.gam import columns as reading
-from tablekit.models.positions import Grid, Positions
+from tablekit.models.positions import Positions
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.constraints import Constraints
 from tablekit.terms.by import levels_of
