@@ -14,8 +14,8 @@ caches = ['__pycache__']
 foreach folder : ['_core', '_core/labels', '_core/losses', '_core/reading', '_core/sources',
                   '_kernels', 'datasets', 'engine', 'engine/bordered', 'engine/levels',
                   'engine/solvers', 'linalg', 'models', 'models/gam',
-                  'models/results', 'plot', 'saving', 'tables', 'tables/low_rank', 'tables/polish',
-                  'terms']
+                  'models/results', 'plot', 'saving', 'tables', 'tables/inference',
+                  'tables/low_rank', 'tables/polish', 'terms']
   caches += folder / '__pycache__'
 endforeach
 install_subdir('tablekit', install_dir: py.get_install_dir(), exclude_directories: caches)

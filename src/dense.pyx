@@ -14,16 +14,19 @@ cdef enum:
 
 
 def margins(const real[:, :] x):
-    """The sums of the rows and of the columns."""
+    """The sums of the rows and of the columns, and the squares about the mean."""
     cdef Py_ssize_t n = x.shape[0], m = x.shape[1], i, j, k, whole = m - m % 4
     cdef double[::1] rows = np.empty(n), columns = np.zeros(m)
     cdef double* column = &columns[0]
     cdef const real* line[4]
     cdef vec total[4]
+    cdef vec squares[4]
     cdef vec value, across
     # Summing about one of the values keeps the digits that a large offset would cost.
-    cdef double shift = x[0, 0]
+    cdef double shift = x[0, 0], left_over = 0, shifted = 0
     with nogil:
+        for k in range(4):
+            squares[k] = v_set(0)
         for i in range(0, n - n % 4, 4):
             for k in range(4):
                 line[k], total[k] = &x[i + k, 0], v_set(0)
@@ -32,6 +35,7 @@ def margins(const real[:, :] x):
                 for k in range(4):
                     value = v_sub(v_load(line[k] + j), v_set(shift))
                     total[k], across = v_add(total[k], value), v_add(across, value)
+                    squares[k] = v_fma(value, value, squares[k])
                 v_store(column + j, across)
             for k in range(4):
                 rows[i + k] = v_sum(total[k])
@@ -41,10 +45,14 @@ def margins(const real[:, :] x):
             for j in range(whole if i < n - n % 4 else 0, m):
                 rows[i] += x[i, j] - shift
                 column[j] += x[i, j] - shift
+                left_over += (x[i, j] - shift) * (x[i, j] - shift)
+            shifted += rows[i]
             rows[i] += m * shift
         for j in range(m):
             column[j] += n * shift
-    return rows.base, columns.base
+        for k in range(4):
+            left_over += v_sum(squares[k])
+    return rows.base, columns.base, left_over - shifted * shifted / n / m
 
 
 cdef struct Model:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tablekit import datasets, linalg
 from tablekit._core.checks import BasisSizeWarning, ConvergenceWarning, DisconnectedWarning
+from tablekit._core.difference import Difference
 from tablekit._core.display import Report
 from tablekit._core.labels.grid import grid
 from tablekit._core.table import Table
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from tablekit.models.results.decomposition import Decomposition
     from tablekit.models.results.gam import GamFit
     from tablekit.models.results.smooth import SmoothFit
-    from tablekit.models.results.term import Difference, TermFit
+    from tablekit.models.results.term import TermFit
     from tablekit.models.results.thin_plate import ThinPlateFit
     from tablekit.models.smoothers import smooth_points, smooth_table
     from tablekit.models.thin_plate import thin_plate
@@ -80,7 +81,7 @@ _LAZY = {
     "models.gam.gam": ("gam",),
     "models.gam.specs": ("fe", "fs", "re", "s", "te"),
     "models.results.gam": ("GamFit",),
-    "models.results.term": ("Difference", "TermFit"),
+    "models.results.term": ("TermFit",),
     "saving": ("load",),
     "terms.bases": ("Cubic", "Cyclic", "Factor", "PSpline", "Whittaker"),
     "models.results.decomposition": ("Decomposition",),

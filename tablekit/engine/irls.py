@@ -10,6 +10,7 @@ import numpy as np
 from tablekit._core.checks import EPS, Array
 from tablekit._core.losses.loss import Fitting, Loss, less_offset
 from tablekit._core.losses.reweighting import Proposal, reweight
+from tablekit._core.losses.robust import BISQUARE_COUNT
 from tablekit._core.sources.source import Source
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.least_squares import AnyModel, LeastSquares, Settings, first_equations
@@ -17,9 +18,6 @@ from tablekit.engine.robust_start import resistant_start
 from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
 
-# For Gaussian noise, the bisquare's weighted squares over this many times its total weight
-# estimate the variance that makes the weighted fit's standard errors right.
-_BISQUARE_COUNT = 0.8603
 # A level of zero counts falls by equal steps for ever. Followed far, its variance would swamp
 # the digits of every other term's.
 _REACH = 4.0
@@ -91,7 +89,7 @@ class _Reweighted:
         equations, deviance = self.model.accumulate(self.source, self.fitter.workers, at)
         if self.family.robust:
             kept = equations.weight / self.first.weight * self.first.n_obs
-            equations = replace(equations, n_obs=_BISQUARE_COUNT * kept)
+            equations = replace(equations, n_obs=BISQUARE_COUNT * kept)
         return deviance, equations
 
     def propose(self, point: Array, working: AnyEquations) -> Proposal:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Settings:
     tol: float = TOL
     max_iter: int = MAX_ITER
     seed: int = 0
+    spent: float = 0.0  # degrees of freedom that another fit has taken from these data
 
 
 def first_equations(
@@ -63,6 +64,8 @@ class LeastSquares:
         settings = self.settings
         request = Request(settings.solver, settings.method, not settings.family.least_squares)
         self.solver_name = self.model.choose_solver(equations, request)
+        if settings.spent:
+            return replace(equations, n_obs=equations.n_obs - settings.spent)
         return equations
 
     def solver(self, equations: AnyEquations, earlier: Solution | None = None) -> Solver:

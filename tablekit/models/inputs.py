@@ -9,7 +9,7 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes, shown
-from tablekit._core.losses.families import FAMILIES, NegativeBinomial
+from tablekit._core.losses.families import read_family
 from tablekit._core.losses.robust import Bisquare
 from tablekit._core.reading.dense import read_dense
 from tablekit._core.refusals import refuse_if
@@ -48,19 +48,13 @@ def read_settings(
     rng: Seed,
     solvers: Collection[str] = tuple(SOLVERS),
 ) -> Settings:
-    kind = FAMILIES[checks.choice("family", family, FAMILIES)]
-    refuse_if(checks.flag("robust", robust) and not kind.linear, "robust family")
-    refuse_if(exposure is not None and not kind.counts, "exposure")
-    refuse_if(theta is not None and kind is not NegativeBinomial, "theta")
     checks.choice("method", method, ("reml", "gcv"))
     checks.choice("solver", solver, ("auto", *solvers))
     refuse_if(solver == "iterative" and method == "gcv", "iterative gcv")
     tol, max_iter = checks.stopping(tol, max_iter)
-    loss = Bisquare() if robust else kind()
-    if theta is not None:
-        loss = NegativeBinomial(checks.number("theta", theta, positive=True))
-    elif kind is NegativeBinomial:
-        loss = NegativeBinomial(tol=tol)
+    loss = read_family(family, theta, exposure, tol)
+    refuse_if(checks.flag("robust", robust) and not loss.linear, "robust family")
+    loss = Bisquare() if robust else loss
     seed = 0 if rng is None else int(checks.generator(rng).integers(2**62))
     return Settings(method, loss, solver, tol, max_iter, seed)
 

@@ -63,7 +63,7 @@ def biplot(
     points = scores
     if len(chosen) == 1:
         points = [np.column_stack([_means(fit, axis), scores[axis]]) for axis in (0, 1)]
-        names.insert(0, "mean fitted " + ("value" if fit._model.family == "gaussian" else "log"))
+        names.insert(0, "mean fitted " + ("value" if fit._model.family.linear else "log"))
 
     ax = canvas.axes_for(ax)
     from tablekit.plot._labels import label_points  # needs Matplotlib

@@ -75,7 +75,7 @@ def _check(fit: object) -> None:
             "pass the result of tk.additive or tk.median_polish"
         )
     model = fit._model
-    if len(fit.names) < 2 or model.main != "both" or model.family != "gaussian":
+    if len(fit.names) < 2 or model.main != "both" or not model.family.linear:
         raise ValueError(
             "fit needs row and column effects on the scale of the data; "
             "use tk.additive or tk.median_polish on a table with two or more axes"

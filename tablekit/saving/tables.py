@@ -9,9 +9,16 @@ from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes
 from tablekit._kernels import polish
 from tablekit.saving.data import SavedAxis, SavedData, read_data, write_axis, write_data
-from tablekit.saving.families import SavedFamily, read_family
+from tablekit.saving.document import Members
+from tablekit.saving.families import SavedFamily, read_family, write_family
 from tablekit.saving.labels import SavedLabel, read_label, write_label
+from tablekit.saving.sums import SavedSums, read_bordered_sums, write_sums
+from tablekit.saving.terms import FittedTerm, SavedTerm, read_term, write_term
 from tablekit.tables.fit import TableFit
+from tablekit.tables.inference.fit import Known
+from tablekit.tables.inference.general import General
+from tablekit.tables.inference.linear import columns_for, factors_of
+from tablekit.tables.inference.statistics import Statistics
 from tablekit.tables.model import Model
 from tablekit.tables.polish.grouped_fit import GroupedFit
 from tablekit.tables.terms import Terms
@@ -28,6 +35,16 @@ class TableStatistics(TypedDict):
     converged: NotRequired[bool]
     n_iter: NotRequired[int]
     n_components: NotRequired[int]
+    edf: NotRequired[float]
+    scale: NotRequired[float]
+    deviance: NotRequired[float]
+    log_likelihood: NotRequired[float]
+
+
+class SavedErrors(TypedDict):
+    terms: list[SavedTerm]
+    sums: SavedSums
+    blocks: Sequence[Array]
 
 
 class SavedTable(TypedDict):
@@ -41,6 +58,10 @@ class SavedTable(TypedDict):
     ridge: NotRequired[float]
     open_cells: NotRequired[SavedEffects | None]
     open_effects: NotRequired[SavedEffects | None]
+    variances: NotRequired[Sequence[float]]
+    shrinkage: NotRequired[Sequence[float]]
+    counts: NotRequired[Sequence[Array]]
+    errors: NotRequired[SavedErrors]
     statistics: TableStatistics
 
 
@@ -71,12 +92,41 @@ def _read_effects(saved: SavedEffects) -> Terms:
     return Terms(saved["overall"], tuple(saved["effects"]), tuple(saved.get("factors", ())))
 
 
-def write_table(fit: TableFit) -> SavedTable:
-    model = fit._model
+def _write_errors(errors: General) -> Members:
+    model, lam = errors.model, errors.lam
+    parts = zip(model.terms, model.slices, model.lam_slices)
+    terms = (FittedTerm(term, errors.equations.origin[own], lam[at]) for term, own, at in parts)
+    return {
+        "terms": [write_term(term, model.columns) for term in terms],
+        "sums": write_sums(model, errors.equations),
+        "blocks": errors.blocks,
+    }
+
+
+def _read_known(saved: SavedTable, model: Model) -> Known:
+    known, own = Known(), saved["statistics"]
+    if "counts" in saved:
+        known["counts"] = saved["counts"]
+    if "edf" in own:
+        known["statistics"] = Statistics(
+            own["edf"], own["scale"], own["deviance"], own["log_likelihood"]
+        )
+    if errors := saved.get("errors"):
+        columns = columns_for(len(model.mains.effects), model.n_kept)
+        fitted = [read_term(term, columns) for term in errors["terms"]]
+        linear, equations = read_bordered_sums(fitted, columns, errors["sums"], own["n_obs"])
+        lam = np.concatenate([term.lam for term in fitted])
+        known["errors"] = General(linear, equations, lam, factors_of(model), errors["blocks"])
+    return known
+
+
+def write_table(fit: TableFit) -> Members:
+    model, known = fit._model, fit._settled()
+    errors, statistics = known.get("errors"), known.get("statistics")
     return {
         "data": write_data(fit),
         "method": model.method,
-        "family": {"name": model.family},
+        "family": write_family(model.family),
         "additive": _write_effects(model.mains),
         "d": model.d,
         "vectors": model.vectors,
@@ -84,7 +134,12 @@ def write_table(fit: TableFit) -> SavedTable:
         "ridge": model.ridge,
         "open_cells": _write_effects(model.ambiguity) if model.ambiguity else None,
         "open_effects": _write_effects(model.undetermined) if model.undetermined else None,
+        "variances": model.variances or None,
+        "shrinkage": model.shrinkage or None,
+        "counts": known.get("counts"),
+        "errors": _write_errors(errors) if isinstance(errors, General) else None,
         "statistics": {
+            **(statistics._asdict() if statistics else {}),
             "n_obs": fit.n_obs,
             "converged": fit.converged,
             "n_iter": fit.n_iter,
@@ -101,14 +156,17 @@ def read_table(saved: SavedTable) -> TableFit:
         d=saved.get("d", np.empty(0)),
         vectors=tuple(saved.get("vectors", ())),
         main=saved.get("main", "both"),
-        family=read_family(saved["family"]).name,
+        family=read_family(saved["family"]),
         ridge=saved.get("ridge", 0.0),
         ambiguity=_read_effects(cells) if cells else None,
         undetermined=_read_effects(effects) if effects else None,
+        variances=tuple(saved.get("variances", ())),
+        shrinkage=tuple(saved.get("shrinkage", ())),
     )
     statistics = saved["statistics"]
     return TableFit(
         _model=model,
+        _known=_read_known(saved, model),
         n_obs=statistics["n_obs"],
         converged=statistics.get("converged", True),
         n_iter=statistics.get("n_iter", 0),

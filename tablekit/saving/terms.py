@@ -110,7 +110,10 @@ TERMS: Mapping[str, Codec[Term]] = {
 
 def _write(term: Term, columns: Columns) -> dict[str, object]:
     if isinstance(term, Multiplied):
-        return _write(term.inner, columns) | {"by": columns.index(term.columns[-1])}
+        return _write(term.inner, columns) | {
+            "by": columns.index(term.columns[-1]),
+            "name": term.name,
+        }
     if isinstance(term, ByLevel):
         return _write(term.inner, columns) | {"by_levels": _write(term.levels, columns)}
     kinds = {codec.of: kind for kind, codec in TERMS.items()}

@@ -1,46 +1,66 @@
-"""The additive model, by least squares."""
+"""The additive model."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.checks import Array
 from tablekit._core.fit import bound_to
+from tablekit._core.labels.axes import Axes
+from tablekit._core.losses.families import read_family
 from tablekit._core.refusals import refuse_if
 from tablekit._core.table import as_table
-from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
+from tablekit._core.threads import Progress, count_workers, reporting
 from tablekit._core.typing import TableLike
-from tablekit.tables.canonical import centred
-from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.fit import TableFit
-from tablekit.tables.least_squares import MAX_ITER, TOL, Design, NormalEquations, complete_effects
-from tablekit.tables.model import OPEN, Model
-from tablekit.tables.terms import Data, Terms
+from tablekit.tables.inference.fit import Known
+from tablekit.tables.least_squares import MAX_ITER
+from tablekit.tables.main_effects import Options, solve
+from tablekit.tables.terms import Data
+
+RandomAxes = Hashable | Iterable[Hashable]
+
+
+def random_axes(axes: Axes, random: RandomAxes) -> list[bool]:
+    if random is None or isinstance(random, bool | np.bool_):
+        return [bool(random)] * len(axes.shape)
+    named = random if np.iterable(random) and not isinstance(random, str) else [random]
+    numbers = [axes.number_of(one, "random") for one in named]
+    return [axis in numbers for axis in range(len(axes.shape))]
 
 
 def additive(
     table: TableLike,
     *,
+    random: RandomAxes = None,
+    family: str = "gaussian",
     weights: TableLike = None,
-    tol: float = TOL,
+    exposure: TableLike = None,
+    theta: float | None = None,
+    tol: float | None = None,
     max_iter: int = MAX_ITER,
     workers: int | None = None,
     progress: Progress = None,
 ) -> TableFit:
-    """Fit ``m + a_i + b_j + ...`` by least squares. Each axis's effects sum to zero.
+    """Fit ``m + a_i + b_j + ...``. Each fixed axis's effects sum to zero.
 
-    A complete table takes one pass. With holes or weights an iteration takes two, and the normal
-    equations are checked against the data at the end.
+    A complete Gaussian table takes one pass. With holes or weights, least squares takes two for
+    each iteration. Random effects and other families hold the sums of the cells in memory.
 
     Parameters
     ----------
     table : table_like
         Any number of axes; dense, long or sparse. NaN marks a missing cell.
+    random : bool, or names or numbers of axes, optional
+        The axes whose effects are drawn from a normal distribution; True for all. Its variance is
+        estimated by REML, and each effect is shrunk, the more so the fewer its observations.
+    family, exposure, theta : optional
+        As in `smooth_table`. The model is for the link of the mean.
     weights : array_like, optional
-        The precision of each cell or observation.
-    tol : float
-        The share of their first imbalance to which the normal equations must hold.
+        The precision of each cell or observation, or the trials behind a proportion.
+    tol : float, optional
+        For least squares, the share of their first imbalance to which the normal equations must
+        hold (1e-10). Otherwise as in `smooth_table` (1e-3).
     max_iter, workers, progress
         As in `median_polish`.
 
@@ -54,48 +74,30 @@ def additive(
     >>> fit.fitted().round(6)
     array([[1., 2., 3.],
            [3., 4., 5.]])
+    >>> tk.additive([[1, 2, 4], [3, 5, 5]], random=True).row.round(2)
+    array([-0.92,  0.92])
     """
-    tol, max_iter = checks.stopping(tol, max_iter)
-    table = as_table(table, weights)
-    source, threads = table._source, count_workers(workers)
-    refuse_if(source.exposure is not None, "exposure")
+    checked, max_iter = checks.stopping(1e-3 if tol is None else tol, max_iter)
+    loss = read_family(family, theta, exposure, checked)
+    table = as_table(table, weights, exposure)
+    refuse_if(table._source.exposure is not None and not loss.counts, "exposure")
+    axes = table._axes
+    names = list(map(axes.title, range(len(axes.shape)))) if random is not None else ()
+    options = Options(loss, random_axes(axes, random), tol, max_iter, names)
     with table._naming_cells(), reporting(progress, "additive") as tick:
-        if terms := complete_effects(source, threads):
-            tick()
-            return TableFit(
-                _model=Model("additive", terms), n_obs=source.size, **bound_to(table, workers)
-            )
-        with serial_blas:
-            data = Data(source, threads)
-            design = Design.of(data)
-            components = find_components(source, design.present, design.n_obs, threads)
-            equations = NormalEquations(data, design, range(source.ndim))
-            terms, converged, n_iter = equations.solve(tol, max_iter, tick)
-            ambiguity, aliased = components.ambiguity(), None
-            if source.ndim > 2:
-                ambiguity, aliased = _aliasing(equations.null_vector(), design.present, components)
-    components.warn()
-    if not converged:
-        checks.warn_unconverged("the additive fit", n_iter)
-    terms = centred(terms, design.present, components)
+        found = solve(Data(table._source, count_workers(workers)), options, tick)
+    found.components.warn()
+    if not found.converged:
+        checks.warn_unconverged("the additive fit", found.n_iter)
+    known = Known(errors=found.errors) if found.errors else Known()
+    if found.statistics:
+        known["statistics"] = found.statistics
     return TableFit(
-        _model=Model("additive", terms, ambiguity=ambiguity, undetermined=aliased),
-        converged=converged,
-        n_iter=n_iter,
-        n_obs=design.n_obs,
-        n_components=components.number,
+        _model=found.model,
+        _known=known,
+        converged=found.converged,
+        n_iter=found.n_iter,
+        n_obs=found.n_obs,
+        n_components=found.components.number,
         **bound_to(table, workers),
     )
-
-
-def _aliasing(
-    null: Terms, present: Sequence[Array], components: Components
-) -> tuple[Terms | None, Terms | None]:
-    """Beyond two axes, linked levels can still be confounded, as when one factor nests another.
-
-    Returns terms that are not zero at the cells left open, and at the effects left open.
-    """
-    moved = centred(null, present, components)
-    if components.number > 1 or any(np.nanmax(np.abs(effect)) > OPEN for effect in moved.effects):
-        return null, moved
-    return None, None

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tablekit._core.display import Report
-from tablekit._core.losses.families import FAMILIES
+from tablekit._core.losses.families import Gaussian, Poisson
 from tablekit._core.losses.loss import Loss
 from tablekit.tables import cells, schur
 from tablekit.tables.canonical import MAINS
+from tablekit.tables.inference.statistics import Statistics
 from tablekit.tables.least_squares import Design, NormalEquations
 from tablekit.tables.low_rank.solve import Options, solve
 from tablekit.tables.model import Model
@@ -21,16 +22,29 @@ def gollob_df(levels: Sequence[int], main: str, component: int) -> int:
     return sum(levels) - sum(MAINS[main]) + 1 - 2 * component
 
 
+def _axes_with_effects(model: Model) -> list[int]:
+    count = len(model.mains.effects)
+    return [axis for axis in range(count) if count != 2 or MAINS[model.main][axis]]
+
+
+def n_parameters(model: Model, data: Data, n_components: int) -> float:
+    """Of a fit without any ridge; NaN if there are too many confounded levels to tell."""
+    design, axes = Design.of(data), _axes_with_effects(model)
+    product = sum(gollob_df(design.levels, model.main, k + 1) for k in range(len(model.d)))
+    mains = _rank(data, design, model, axes, n_components) * bool(axes)
+    return float(np.minimum(mains + product, design.n_obs))
+
+
 def analyse(
     model: Model, data: Data, names: Sequence[str], n_components: int, converged: bool
 ) -> Report:
     from scipy import special
 
-    family = FAMILIES[model.family]()
-    data = data.without_levels([np.isneginf(effect) for effect in model.mains.effects])
+    family = Gaussian() if model.family.linear else model.family.frozen()
+    data = data.without_levels(list(map(np.isinf, model.mains.effects)))
     design = Design.of(data)
     levels = design.levels
-    axes = [a for a in range(len(levels)) if len(levels) != 2 or MAINS[model.main][a]]
+    axes = _axes_with_effects(model)
     components = range(1, len(model.d) + 1)
     terms = [names[axis] for axis in axes] + [f"component {k}" for k in components]
     ranks = [_rank(data, design, model, axes[:n], n_components) for n in range(len(axes) + 1)]
@@ -39,7 +53,7 @@ def analyse(
         left = design.n_obs - bool(axes) - sum(df)
         df.append(min(gollob_df(levels, model.main, k), left) if k <= model.n_kept else 0)
     df.append(design.n_obs - bool(axes) - sum(df))
-    residual = data.deviance(_finite(model.terms), family)
+    residual = data.deviance(model.finite_terms, family)
     sequential = model.method in ("additive", "bilinear")
     tested = sequential and converged and not model.ridge
     plain = family.linear and not data.source.long and data.source.weights is None
@@ -62,9 +76,11 @@ def analyse(
     mean = squares / np.where(freedom > 0, freedom, np.nan)
     statistic, pvalue = np.full((2, len(terms)), np.nan)
     if not family.linear:
-        pvalue = (
-            special.chdtrc(freedom, np.where(freedom > 0, squares, np.nan)) if tested else pvalue
-        )
+        if tested and family.known_scale:
+            pvalue = special.chdtrc(freedom, np.where(freedom > 0, squares, np.nan))
+        elif tested:
+            scale = Statistics.of(data, model, design.n_obs, design.n_obs - df[-1]).scale
+            pvalue[:-1] = special.fdtrc(freedom[:-1], freedom[-1], mean[:-1] / scale)
         return Report({"term": terms, "df": freedom, "deviance": squares, "pvalue": pvalue})
     if tested and mean[-1] > 0:
         statistic[:-1] = mean[:-1] / mean[-1]
@@ -73,15 +89,9 @@ def analyse(
     return Report(columns | {"statistic": statistic, "pvalue": pvalue})
 
 
-def _finite(terms: Terms) -> Terms:
-    """Zero for the levels that have no cells to spoil."""
-    effects, factors = ([np.nan_to_num(a, neginf=0) for a in part] for part in terms[1:])
-    return Terms(terms.overall, effects, factors)
-
-
 def _sizes(model: Model, data: Data, design: Design, axes: Sequence[int]) -> list[float]:
     """The sum of squares of each term over the observed cells."""
-    terms, ndim = _finite(model.terms), data.source.ndim
+    terms, ndim = model.finite_terms, data.source.ndim
     parts = [
         Terms(0.0, (None,) * ndim, [f[k : k + 1] for f in terms.factors])
         for k in range(len(model.d))
@@ -104,7 +114,7 @@ def _nested_deviances(
         nested = [data.deviance(Terms.none(2), family)]  # there is not even a constant
     options = Options(model.main, model.ridge, family)
     fits = (solve(data, rank, options).model for rank in range(1, model.n_kept))
-    return nested + [data.deviance(_finite(fit.terms), family) for fit in fits]
+    return nested + [data.deviance(fit.finite_terms, family) for fit in fits]
 
 
 def _deviance_of_mains(data: Data, design: Design, axes: Sequence[int], family: Loss) -> float:
@@ -112,11 +122,18 @@ def _deviance_of_mains(data: Data, design: Design, axes: Sequence[int], family: 
         if not axes:
             return data.deviance(Terms.none(data.source.ndim, design.mean))
         return data.deviance(NormalEquations(data, design, axes).solve().terms)
+    if data.source.ndim != 2 or not isinstance(family, Poisson):
+        from tablekit.engine.least_squares import Settings
+        from tablekit.tables.inference.linear import fit_additive
+
+        found = fit_additive(
+            data, design.n_obs, dict.fromkeys(axes, False), Settings(family=family)
+        )
+        return data.deviance(found.terms, family)
     if axes:
         main = next(name for name, has in MAINS.items() if has == (0 in axes, 1 in axes))
-        return data.deviance(
-            _finite(solve(data, 0, Options(main, 0.0, family)).model.terms), family
-        )
+        fit = solve(data, 0, Options(main, 0.0, family)).model
+        return data.deviance(fit.finite_terms, family)
     at_unit_rate = data.sums(Terms.none(2), [0], totals=True, family=family)
     rate = 1 + at_unit_rate.pulls[0].sum() / at_unit_rate.weights[0].sum()
     return data.deviance(Terms.none(2, math.log(rate)), family)

@@ -7,8 +7,11 @@ from tablekit._core.losses.robust import Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import TableLike
+from tablekit.tables.additive import RandomAxes, random_axes
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.fit import TableFit
+from tablekit.tables.low_rank.alternation import levels_of_zeros
+from tablekit.tables.low_rank.shrinkage import of_main_effects
 from tablekit.tables.low_rank.solve import MAX_ITER, TOL, Options, solve, two_way
 from tablekit.tables.rank import evidence
 from tablekit.tables.terms import Data
@@ -19,6 +22,7 @@ def bilinear(
     rank: int | str = 1,
     *,
     main: str = "both",
+    random: RandomAxes = None,
     weights: TableLike = None,
     ridge: float | str = "auto",
     robust: bool = False,
@@ -43,6 +47,8 @@ def bilinear(
         The number of products. ``"auto"`` asks `select_rank`.
     main : {"both", "rows", "columns", "none"}
         Which main effects are in the model: AMMI, Lee-Carter, GGE, or a plain SVD without `m`.
+    random : bool, or names or numbers of axes, optional
+        The axes whose main effects are random, as in `additive`; True for all that `main` has.
     weights : array_like, optional
         The precision of each cell or observation.
     ridge : float or "auto"
@@ -85,13 +91,26 @@ def bilinear(
     refuse_if(exposure is not None and not options.family.counts, "exposure")
     table = two_way(table, weights, exposure)
     refuse_if(table._source.exposure is not None and not options.family.counts, "exposure")
-    threads = count_workers(workers)
+    data, chosen = Data(table._source, count_workers(workers)), random_axes(table._axes, random)
+    lacking = [one and not has for one, has in zip(chosen, MAINS[main])]
+    if all(lacking) or (any(lacking) and not isinstance(random, bool)):
+        title = table._axes.title(lacking.index(True))
+        raise ValueError(f"main={main!r} gives {title} no effect that could be random; change main")
+    chosen = [one and has for one, has in zip(chosen, MAINS[main])]
     with table._naming_cells(), serial_blas, reporting(progress, "bilinear") as tick:
+        if any(chosen):
+            list(data.source.map(lambda block: options.family.check(block, "table"), data.workers))
+            mains, names = MAINS[main], list(map(table._axes.title, (0, 1)))
+            zeros = [] if options.family.linear else levels_of_zeros(data, mains, chosen)
+            found = of_main_effects(
+                data.without_levels(zeros), mains, chosen, options.family, names
+            )
+            options = options._replace(shrinkage=found)
         if isinstance(rank, str):
             checks.choice("rank", rank, ["auto"])
-            rank = evidence(Data(table._source, threads), options).rank
+            rank = evidence(data, options).rank
         rank = checks.integer("rank", rank, 0)
-        solution = solve(Data(table._source, threads), rank, options, tick)
+        solution = solve(data, rank, options, tick)
     solution.components.warn()
     if solution.diverged:
         checks.warn(

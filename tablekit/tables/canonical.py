@@ -44,14 +44,30 @@ def centred(
     return Terms(float(overall), effects, terms.factors)
 
 
-def centred_factors(terms: Terms, mains: Sequence[bool], counted: Sequence[Array]) -> Terms:
-    """The same fit, with whatever the main effects can carry moved out of the product."""
+def centred_factors(
+    terms: Terms,
+    mains: Sequence[bool],
+    counted: Sequence[Array],
+    shrinkage: Sequence[float] = (0.0, 0.0),
+    ridge: float = 0.0,
+) -> Terms:
+    """The same fit, with whatever the main effects can carry moved out of the product.
+
+    Effects that are shrunk take only as much as lowers their penalty and the factor's together.
+    """
     effects, factors = list(terms.effects), list(terms.factors)
-    for axis in (0, 1):
-        if mains[1 - axis]:
-            mean = factors[axis] @ counted[axis] / np.count_nonzero(counted[axis])
+    for axis, other in ((0, 1), (1, 0)):
+        if mains[other]:
+            count = np.count_nonzero(counted[axis])
+            mean = factors[axis] @ counted[axis] / count
+            if shrinkage[other]:
+                scores = factors[other][:, counted[other]]
+                scores = scores - scores.mean(axis=1, keepdims=True)
+                hold = ridge * count / shrinkage[other]
+                pull = hold * mean - scores @ effects[other][counted[other]]
+                mean = np.linalg.lstsq(scores @ scores.T + hold * np.eye(len(mean)), pull)[0]
             factors[axis] = factors[axis] - mean[:, None]
-            effects[1 - axis] = effects[1 - axis] + mean @ factors[1 - axis]
+            effects[other] = effects[other] + mean @ factors[other]
     return Terms(terms.overall, effects, factors)
 
 

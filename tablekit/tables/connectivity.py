@@ -26,6 +26,11 @@ class Components(NamedTuple):
         scales = np.pi ** -np.arange(len(others))
         return Terms(0.0, [first * scales.sum(), *(-s * c for s, c in zip(scales, others))])
 
+    def among(self, counted: Sequence[Array]) -> list[Array]:
+        """The component of each level that is counted, and -1 for the others."""
+        numbers = self.of_levels or [np.zeros(len(there), np.intp) for there in counted]
+        return [np.where(there, own, -1) for there, own in zip(counted, numbers)]
+
     def warn(self) -> None:
         if self.number > 1:
             checks.warn(

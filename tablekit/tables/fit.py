@@ -7,13 +7,15 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
-from tablekit._core.fit import Fit, frozen
-from tablekit._core.sources.blocks import CodedBlock
-from tablekit._core.sources.source import Source
+from tablekit._core.fit import frozen
+from tablekit._core.losses.loss import RESIDUAL_KINDS
 from tablekit._core.threads import serial_blas
-from tablekit._core.typing import Column, Labelled, TableLike, Writable
+from tablekit._core.typing import Labelled, TableLike, Writable
+from tablekit.tables import main_effects
 from tablekit.tables.anova import analyse
 from tablekit.tables.canonical import MAINS
+from tablekit.tables.inference.fit import Inference
+from tablekit.tables.low_rank import solve as low_rank
 from tablekit.tables.model import OPEN, Model
 from tablekit.tables.terms import Data
 
@@ -21,10 +23,10 @@ _ROW_SHARE = {"symmetric": 0.5, "rows": 1.0, "columns": 0.0, "sum": 0.0}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TableFit(Fit):
+class TableFit(Inference):
     """A fitted ``overall + row[i] + col[j] + sum(d * u[i] * v[j])``, or more effects for more axes.
 
-    A level without observations has NaN for its effect.
+    A level without observations has NaN for its effect, or zero if its axis is random.
 
     Attributes
     ----------
@@ -35,12 +37,6 @@ class TableFit(Fit):
     n_components : int
         The number of blocks of cells that share no level; normally 1.
     """
-
-    _model: Model
-    n_obs: int
-    converged: bool = True
-    n_iter: int = 0
-    n_components: int = 1
 
     @property
     def overall(self) -> float:
@@ -89,7 +85,7 @@ class TableFit(Fit):
 
     @property
     def _counts(self) -> bool:
-        return self._model.family != "gaussian"
+        return self._model.family.counts
 
     @property
     def _shrunk_away(self) -> str:
@@ -110,7 +106,7 @@ class TableFit(Fit):
         if not model.vectors:
             return np.empty((self._axes.shape[axis], 0))
         vectors = model.reported(axis, model.vectors[axis])
-        if model.family != "gaussian":
+        if not model.family.linear:
             vectors = np.where(np.isneginf(model.mains.effects[axis]), np.nan, vectors)
         return frozen(vectors.T)
 
@@ -156,42 +152,26 @@ class TableFit(Fit):
             )
 
     def residuals(
-        self, data: TableLike = None, *, exposure: TableLike = None, out: Writable | None = None
+        self,
+        data: TableLike = None,
+        *,
+        kind: str = "response",
+        exposure: TableLike = None,
+        out: Writable | None = None,
     ) -> Labelled:
         """The data less the fitted values; for long data, one per observation in input order.
 
-        The arguments are those of `fitted`. A saved fit needs `data`.
+        `kind` is ``"response"``, ``"working"``, ``"pearson"`` or ``"deviance"``, and may be given
+        by position. The other arguments are those of `fitted`. A saved fit needs `data`.
         """
-        table = self._data(data, exposure)
+        data, kind = (None, data) if isinstance(data, str) else (data, kind)
+        weighted = checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
+        table = self._data(data, exposure, weighted)
         source = table._source
-        write = self._model.residual_writer(source.shape, source.long)
+        write = self._model.residual_writer(source.shape, source.long, kind)
         with table._naming_cells():
-            return table._wrap(source.fill(write, self._threads, out))
-
-    def predict(self, *labels: Column) -> float | Array:
-        """The fit at cells given by one label, or list of labels, per axis (paired, not crossed).
-
-        Counts are per unit of exposure.
-
-        Examples
-        --------
-        >>> fit = tk.additive(tk.datasets.city_temperatures())
-        >>> fit.predict(["Jan", "Jul"], "Boston").round(1)
-        array([30.7, 70.5])
-        """
-        axes = self._axes
-        if len(labels) != len(axes.shape):
-            raise TypeError(f"predict takes labels for {len(axes.shape)} axes, not {len(labels)}")
-        found = [axes.positions(axis, wanted, "predict") for axis, wanted in enumerate(labels)]
-        if len({len(positions) for positions in found} - {1}) > 1:
-            raise ValueError(f"labels are paired, but their lengths are {[len(f) for f in found]}")
-        codes = tuple(code.astype(np.int32) for code in np.broadcast_arrays(*found))
-        values = np.empty(len(codes[0]))
-        if len(values):
-            block = CodedBlock((slice(0, len(values)),), codes, values)
-            values = Source.piece(self._model.fitter(axes.shape, True), block)
-        single = all(isinstance(one, str | tuple) or np.ndim(one) == 0 for one in labels)
-        return float(values[0]) if single and len(values) == 1 else values
+            result = source.fill(write, self._threads, out)
+        return table._wrap(result) if kind == "response" else table._labelled(result)
 
     def anova(self, data: TableLike = None, *, exposure: TableLike = None) -> Report:
         """Sequential sums of squares: each axis, each component, then the residual.
@@ -200,7 +180,7 @@ class TableFit(Fit):
         Components have Gollob's degrees of freedom, whose test is liberal: see `select_rank`.
         A fit that has a ridge, or has not converged, gets no tests. Nor do robust and median
         fits, which show each term's own sum of squares.
-        A Poisson fit shows deviances.
+        Other families than the Gaussian show deviances. Every axis is taken as fixed.
 
         Returns
         -------
@@ -211,44 +191,73 @@ class TableFit(Fit):
         names = [self._axes.name(axis) for axis in range(len(table.shape))]
         with table._naming_cells(), serial_blas:
             cells = Data(table._source, self._threads)
-            return analyse(self._model, cells, names, self.n_components, self.converged)
+            model, count, converged = self._model, self.n_components, self.converged
+            if any(model.shrinkage):
+                fixed = _as_fixed(model, cells)
+                model, count, converged = fixed.model, fixed.components.number, fixed.converged
+            return analyse(model, cells, names, count, converged)
 
     def summary(self) -> Summary:
-        """A report of the model, its effects and, while the fit has its data, the ANOVA."""
+        """A report of the model, its effects with their errors, and its variances or ANOVA."""
         model, axes = self._model, self._axes
-        parts = [repr(self), f"overall  {text(self.overall)}"]
-        if len(self.d):
-            parts[-1] += "\nd        " + "  ".join(map(text, self.d))
-        if note := self._shrunk_away:
-            parts[-1] += f"\n{note}"
-        for axis in range(len(axes.shape)):
-            columns = {
-                "": list(map(text, axes.levels(axis)))
-                if axes.shape[axis] < 25
-                else axes.levels(axis)
-            }
-            if len(axes.shape) != 2 or MAINS[model.main][axis]:
-                columns["effect"] = _rounded(np.asarray(self._effect(axis)))
-            for k, vector in enumerate(self._vectors(axis).T[: model.n_kept], 1):
-                columns[f"{'uv'[axis]}{k}"] = _rounded(vector)
-            parts.append(f"{text(axes.name(axis))}\n{Report(columns)}")
-        if self._table is not None:
+        facts = {"overall": text(self.overall), "d": "  ".join(map(text, self.d))}
+        if self._has_errors and not model.family.known_scale:
+            linear = model.family.linear
+            facts["residual sd" if linear else "dispersion"] = text(self.scale ** (1 - linear / 2))
+        facts["theta"] = text(self.theta) * (self.theta is not None)
+        facts["note"] = "variances and errors rest on random probes" * (
+            self._has_errors and self.approximate
+        )
+        width = max(len(name) for name in facts if facts[name]) + 2
+        lines = [f"{name:<{width}}{value}" for name, value in facts.items() if value]
+        parts = [repr(self), "\n".join(filter(None, [*lines, self._shrunk_away]))]
+        parts += [f"{text(axes.name(a))}\n{self._listed(a)}" for a in range(len(axes.shape))]
+        if model.variances:
+            random = [axis for axis, one in enumerate(model.variances) if one == one]
+            variances = np.take(model.variances, random)
+            names = list(map(axes.name, random))
+            parts.append(repr(Report({"": names, "variance": variances, "sd": variances**0.5})))
+        elif self._table is not None:
             table = self.anova()
             kept = {n: c for n, c in table.columns.items() if n == "term" or not np.isnan(c).all()}
             parts.append(repr(Report(kept)))
         return Summary("\n\n".join(parts))
+
+    def _listed(self, axis: int) -> Report:
+        model, axes = self._model, self._axes
+        levels = axes.levels(axis)
+        columns = {"": list(map(text, levels)) if len(levels) < 25 else levels}
+        if len(axes.shape) != 2 or MAINS[model.main][axis]:
+            columns["effect"] = _rounded(np.asarray(self._effect(axis)))
+            if self._has_errors:
+                columns["standard_error"] = _rounded(np.asarray(self.standard_errors[axis]))
+        if self._table is not None or "counts" in self._known or self._is_balanced:
+            columns["count"] = self._level_counts[axis]
+        for k, vector in enumerate(self._vectors(axis).T[: model.n_kept], 1):
+            columns[f"{'uv'[axis]}{k}"] = _rounded(vector)
+        return Report(columns)
 
     def __repr__(self) -> str:
         model = self._model
         facts = [f"{' x '.join(map(str, self._axes.shape))}", f"{self.n_obs:,} observations"]
         if model.vectors:
             facts += [f"rank {len(model.d)}", f"main={model.main!r}"]
-        facts += [model.family] * (model.family != "gaussian")
+        facts += [model.family.name] * (not model.family.linear)
+        random = [text(self._axes.name(a)) for a, one in enumerate(model.variances) if one == one]
+        facts += [f"random {' and '.join(random)}"] * bool(random)
         facts += [f"ridge {model.ridge:.3g}"] * bool(model.ridge)
         facts += [f"{self.n_components} disconnected blocks"] * (self.n_components > 1)
         if self.n_iter or not self.converged:
             facts.append(f"{'' if self.converged else 'NOT '}converged in {self.n_iter} iterations")
         return f"TableFit: {model.method}, {', '.join(facts)}"
+
+
+def _as_fixed(model: Model, data: Data) -> main_effects.Solution | low_rank.Solution:
+    if model.vectors:
+        return low_rank.solve(
+            data, len(model.d), low_rank.Options(model.main, model.ridge, model.family)
+        )
+    return main_effects.solve(data, main_effects.Options(model.family))
 
 
 def _rounded(values: Array) -> Array:

@@ -20,33 +20,39 @@ TOL = 1e-10
 MAX_ITER = 10_000
 
 
-def complete_effects(source: Source, workers: int) -> Terms | None:
+class Complete(NamedTuple):
+    terms: Terms
+    squares: float  # about the mean
+
+
+def complete_effects(source: Source, workers: int) -> Complete | None:
     """The effects of a dense table in one pass; None if it has weights or cells are missing."""
     if source.long or source.weights is not None:
         return None
 
-    def margins(block: DenseBlock) -> tuple[Index, Sequence[Array]]:
+    def margins(block: DenseBlock) -> tuple[Index, Sequence[Array], float, int]:
         values, _, flipped = block.as_rows()
-        leading, last = dense.margins(values)[:: -1 if flipped else 1]
-        shape = block.values.shape[:-1]
-        if len(shape) == 1:
-            return block.place, (leading, last)
-        return block.place, [collapse(leading[None], shape, a)[0] for a in range(len(shape))] + [
-            last
-        ]
+        *sides, squares = dense.margins(values)
+        (leading, last), shape = sides[:: -1 if flipped else 1], block.values.shape[:-1]
+        parts = [leading]
+        if len(shape) != 1:
+            parts = [collapse(leading[None], shape, axis)[0] for axis in range(len(shape))]
+        return block.place, [*parts, last], squares, values.size
 
-    sums = [np.zeros(n) for n in source.shape]
+    sums, blocks = [np.zeros(n) for n in source.shape], []
     cells = min(8 * BLOCK, max(BLOCK, source.size // 8)) if source.direct else BLOCK
-    for index, parts in source.map(margins, workers, cells=cells):
-        if not np.isfinite(min(parts, key=len)).all():
+    for index, parts, squares, size in source.map(margins, workers, cells=cells):
+        if not np.isfinite(shortest := min(parts, key=len)).all():
             return None
+        blocks.append((squares, size, float(shortest.sum()) / size))
         for total, levels, part in zip(sums, index, parts):
             total[levels] += part
     overall = float(min(sums, key=len).sum() / source.size)
     for total in sums:
         total *= len(total) / source.size
         total -= overall
-    return Terms(overall, sums)
+    squares = sum(own + size * (mean - overall) * (mean - overall) for own, size, mean in blocks)
+    return Complete(Terms(overall, sums), squares)
 
 
 class Design(NamedTuple):

@@ -1,11 +1,14 @@
 """A fitted table model, apart from its data and its labels."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.losses.families import Gaussian
+from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block
 from tablekit.tables.terms import Evaluator, Terms
 
@@ -18,10 +21,13 @@ class Model(NamedTuple):
     d: Array = np.empty(0)
     vectors: Sequence[Array] = ()  # rank x levels, for each of two axes
     main: str = "both"
-    family: str = "gaussian"
+    family: Loss = Gaussian()
     ridge: float = 0.0
     ambiguity: Terms | None = None  # not zero at the cells that the data do not determine
     undetermined: Terms | None = None  # the same, for the effects themselves
+    # If any axis is random, for each: NaN and zero if it is fixed.
+    variances: tuple[float, ...] = ()
+    shrinkage: tuple[float, ...] = ()  # the ridge on its effects
 
     @property
     def terms(self) -> Terms:
@@ -29,6 +35,14 @@ class Model(NamedTuple):
             return self.mains
         u, v = self.vectors
         return self.mains._replace(factors=[self.d[:, None] * u, v])
+
+    @property
+    def finite_terms(self) -> Terms:
+        """With zero for the levels that have no cells to spoil."""
+        terms, finite = self.terms, partial(np.nan_to_num, posinf=0, neginf=0)
+        return Terms(
+            terms.overall, list(map(finite, terms.effects)), list(map(finite, terms.factors))
+        )
 
     @property
     def n_kept(self) -> int:
@@ -40,31 +54,50 @@ class Model(NamedTuple):
         if self.undetermined is None:
             return values
         open_levels = np.abs(self.undetermined.effects[axis]) > OPEN
-        return np.where(open_levels & ~np.isneginf(values), np.nan, values)
+        return np.where(open_levels & ~np.isinf(values), np.nan, values)
+
+    def counted(self, counts: Sequence[Array]) -> list[Array]:
+        """The levels that the effects sum to zero over, given how many observations each has."""
+        effects = self.mains.effects
+        if self.vectors:
+            effects = [self.reported(axis, effect) for axis, effect in enumerate(effects)]
+        return [np.isfinite(effect) & (own > 0) for effect, own in zip(effects, counts)]
+
+    def means(self, predictors: Array) -> Array:
+        """An infinite effect gives exactly zero, or one."""
+        if self.family.linear:
+            return predictors
+        means = self.family.mean(predictors)
+        if np.isinf(predictors).any():
+            means = np.where(np.isinf(predictors), predictors > 0, means)
+        return means
 
     def fitter(self, shape: Sequence[int], long: bool) -> Callable[[Block, Array], None]:
         """A function that writes a block's fitted values."""
         terms = Evaluator(self.terms, shape, long)
         ambiguity = self.ambiguity and Evaluator(self.ambiguity, shape, long)
-        counts = self.family != "gaussian"
+        linear = self.family.linear
 
         def write(block: Block, out: Array) -> None:
             terms.write(block, out)
-            if counts:
-                np.exp(out, out=out)
+            if not linear:
+                out[...] = self.means(out)
                 out *= 1.0 if block.exposure is None else block.exposure
             if ambiguity:
                 out[np.abs(ambiguity.values(block)) > OPEN] = np.nan
 
         return write
 
-    def residual_writer(self, shape: Sequence[int], long: bool) -> Callable[[Block, Array], None]:
-        if self.family == "gaussian":
+    def residual_writer(
+        self, shape: Sequence[int], long: bool, kind: str = "response"
+    ) -> Callable[[Block, Array], None]:
+        if self.family.linear and kind in ("response", "working"):
             return Evaluator(self.terms, shape, long).write_residuals
         fitter = self.fitter(shape, long)
 
         def write(block: Block, out: Array) -> None:
             fitter(block, out)
-            np.subtract(block.values, out, out=out)
+            exact = out == block.values  # as where an effect is infinite
+            out[...] = np.where(exact, 0.0, self.family.residuals(kind, block, out))
 
         return write

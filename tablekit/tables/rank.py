@@ -232,7 +232,9 @@ def _largest_shares(n: int, m: int, rng: np.random.Generator) -> Array:
 def _by_cross_validation(
     data: Data, design: Design, options: Options, alpha: float, last: int
 ) -> RankSelection:
-    base = Alternation(data, design, MAINS[options.main], 0, options.family)
+    base = Alternation(
+        data, design, MAINS[options.main], 0, options.family, shrinkage=options.shrinkage.ridges
+    )
 
     @cache
     def pilot(rank: int) -> tuple[Run, Terms]:
@@ -246,22 +248,38 @@ def _by_cross_validation(
         for k in range(min(last, _PROBED) + 1)
         if base.variant(rank=k).n_fitted < 0.75 * design.n_obs
     ]
-    ahead = pilot(spare[-1])[1].rank if spare and spare[-1] > masking else 0
-    losses: list[Array] = []
-    rank = 0
-    for k in range(last + 1):
+    probed = spare[-1] if spare and spare[-1] > masking else 0
+    losses: dict[int, Array] = {}
+
+    def fit_in_full(k: int) -> Array:
         run, strong = pilot(k)
-        losses.append(validate(run.problem, strong).losses)
-        if not len(losses[k]):
-            return RankSelection(
-                0, "cross_validation", Report({"component": [0], "error": [np.nan]})
-            )
-        lowest = losses[k].mean() <= min(loss.mean() for loss in losses)
-        if lowest and _clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[rank], alpha):
+        return validate(run.problem, strong).losses
+
+    def beats(k: int, other: int) -> bool:
+        if k not in losses:
+            # Beyond the strong components the ridge is heavy, and the start matters little.
+            run, strong = pilot(probed)
+            losses[k] = validate(run.problem.variant(rank=k), strong).losses
+        return _clearly_better(losses[k] + 1e-9 * losses[0].mean(), losses[other], alpha)
+
+    losses[0] = fit_in_full(0)
+    if not len(losses[0]):
+        return RankSelection(0, "cross_validation", Report({"component": [0], "error": [np.nan]}))
+    rank, ahead = 0, pilot(probed)[1].rank
+    for k in range(1, last + 1):
+        losses[k] = fit_in_full(k)
+        if beats(k, rank) and losses[k].mean() <= min(loss.mean() for loss in losses.values()):
             rank = k
         if k >= max(rank + 2, ahead):
             break
-    columns = {"component": range(len(losses)), "error": [loss.mean() for loss in losses]}
+    # Many weak components, as in ratings, can help together where no one or two do.
+    if probed and (many := min(last, _PROBED)) not in losses and beats(many, rank):
+        least, rank = rank, many
+        while (
+            rank // 2 > max(least, ahead) and beats(rank // 2, least) and not beats(many, rank // 2)
+        ):
+            rank //= 2
+    columns = {"component": sorted(losses), "error": [losses[k].mean() for k in sorted(losses)]}
     return RankSelection(rank, "cross_validation", Report(columns))
 
 

@@ -1,6 +1,7 @@
 """The terms of a table model, and the passes that set them against blocks of data."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ class Terms(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.factors[0]) if self.factors else 0
+
+    def padded(self) -> "Terms":
+        """With one more level on each axis, which is at zero."""
+        effects = [effect if effect is None else np.append(effect, 0) for effect in self.effects]
+        return Terms(self.overall, effects, [np.pad(f, ((0, 0), (0, 1))) for f in self.factors])
 
     def for_matrix(self, block: DenseBlock, flipped: bool) -> tuple[Array, ...]:
         """(row, col, left, right) for the block as a matrix, transposed if `flipped`."""
@@ -106,10 +112,14 @@ class Data(NamedTuple):
         return Data(self.source.through(change, weighted), self.workers)
 
     def without_levels(self, dropped: Sequence[Array]) -> "Data":
-        """With the marked rows and columns of a two-way table missing."""
+        """With the marked levels missing."""
         if not any(marks.any() for marks in dropped):
             return self
-        return self.through(lambda b: masked(b, dropped[0][b.codes[0]] | dropped[1][b.codes[1]]))
+
+        def marked(block: Block) -> Array:
+            return reduce(np.logical_or, (marks[code] for marks, code in zip(dropped, block.codes)))
+
+        return self.through(lambda block: masked(block, marked(block)))
 
     def observations(self) -> list[Array]:
         """Values, weights and each axis's codes, of all the cells that are present."""

@@ -157,8 +157,25 @@ class Axes:
             raise ValueError(f"{option} has {len(values)} entries, but there are {count} axes")
         return values
 
-    def positions(self, axis: int, wanted: Column, argument: str) -> Array:
-        """Level numbers of labels; an axis without labels is labelled by position."""
+    def number_of(self, axis: Hashable, argument: str) -> int:
+        """Of an axis that is given by its name or its number."""
+        count = len(self.shape)
+        for names in (self.names, tuple[Hashable, ...](map(self.name, range(count)))):
+            if axis is not None and axis in names:
+                return names.index(axis)
+        if (
+            isinstance(axis, int | np.integer)
+            and not isinstance(axis, bool)
+            and -count <= axis < count
+        ):
+            return int(axis) % count
+        known = list(map(self.name, range(count)))
+        raise ValueError(
+            f"{argument} names the axis {axis!r}, but the axes are {known}, or their numbers"
+        )
+
+    def search(self, axis: int, wanted: Column, argument: str) -> Array:
+        """Level numbers of labels, or -1; an axis without labels is labelled by position."""
         known, wanted = self.levels(axis), as_labels(wanted)
         if wanted.ndim != 1:
             raise ValueError(f"{argument} takes flat lists of labels, not shape {wanted.shape}")
@@ -166,11 +183,16 @@ class Axes:
             raise ValueError(
                 f"{argument} cannot be matched by label: {label} repeats on {self.title(axis)}"
             )
-        found = find_labels(known, wanted)
+        return find_labels(known, wanted)
+
+    def positions(self, axis: int, wanted: Column, argument: str, cure: str = "") -> Array:
+        """As `search`, for labels that must all be there."""
+        found = self.search(axis, wanted := as_labels(wanted), argument)
         if (found < 0).any():
+            first = ", ".join(map(shown, self.levels(axis)[:3]))
             raise ValueError(
                 f"{argument} has the label {shown(wanted[found.argmin()])}, which "
-                f"{self.title(axis)} lacks; its labels begin {', '.join(map(shown, known[:3]))}"
+                f"{self.title(axis)} lacks; its labels begin {first}{cure}"
             )
         return found
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.losses.dispersion import better_theta
 from tablekit._core.losses.links import Log, Logit
 from tablekit._core.losses.loss import Fitting, Loss, Working, present_sum
+from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block, refuse
 
 
@@ -227,3 +229,13 @@ class Binomial(Loss):
 FAMILIES: dict[str, type[Loss]] = {
     kind.name: kind for kind in (Gaussian, Poisson, QuasiPoisson, Binomial, Gamma, NegativeBinomial)
 }
+
+
+def read_family(name: str, theta: float | None, exposure: object, tol: float) -> Loss:
+    """`tol` is that to which a theta that is not given is estimated."""
+    kind = FAMILIES[checks.choice("family", name, FAMILIES)]
+    refuse_if(exposure is not None and not kind.counts, "exposure")
+    refuse_if(theta is not None and kind is not NegativeBinomial, "theta")
+    if theta is not None:
+        return NegativeBinomial(checks.number("theta", theta, positive=True))
+    return NegativeBinomial(tol=tol) if kind is NegativeBinomial else kind()

@@ -11,6 +11,8 @@ from tablekit._core.losses.links import Identity, Link
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
 
+RESIDUAL_KINDS = ("response", "working", "pearson", "deviance")
+
 
 class Working(NamedTuple):
     """A block's least squares problem for the step from the current fit."""

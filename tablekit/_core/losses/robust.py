@@ -13,6 +13,9 @@ from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
 from tablekit._kernels import dense
 
+# For Gaussian noise, the bisquare's weighted squares over this many times its total weight
+# estimate the variance that makes the weighted fit's standard errors right.
+BISQUARE_COUNT = 0.8603
 _SAMPLE = 2**17  # cells that a scale is taken from
 # Shares of the data at one value. The accuracy suite's 'mostly zero' and 'rounded' need them.
 _FLAT, _COMMON = (0.25, 0.8), 0.1

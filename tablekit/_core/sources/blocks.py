@@ -73,8 +73,8 @@ class DenseBlock(NamedTuple):
         present = ~np.isnan(self.values)
         places = zip(np.nonzero(present), self.place)
         codes = tuple((place + part.start).astype(np.int32) for place, part in places)
-        weights = None if self.weights is None else self.weights[present]
-        return CodedBlock((slice(0, len(codes[0])),), codes, self.values[present], weights)
+        extras = (None if array is None else array[present] for array in self[2:])
+        return CodedBlock((slice(0, len(codes[0])),), codes, self.values[present], *extras)
 
 
 class CodedBlock(NamedTuple):
@@ -87,7 +87,7 @@ class CodedBlock(NamedTuple):
     exposure: Array | None = None
     offset: Array | None = None
 
-    def take(self, run: slice) -> "CodedBlock":
+    def take(self, run: slice | Array) -> "CodedBlock":
         """Some of the rows, under the whole block's place."""
         extras = (None if array is None else array[run] for array in self[3:])
         return CodedBlock(self.place, tuple(x[run] for x in self.codes), self.values[run], *extras)
@@ -96,10 +96,7 @@ class CodedBlock(NamedTuple):
         missing = np.isnan(self.values)
         if not missing.any():
             return self
-        present = np.flatnonzero(~missing)
-        weights = None if self.weights is None else self.weights[present]
-        codes = tuple(code[present] for code in self.codes)
-        return CodedBlock(self.place, codes, self.values[present], weights)
+        return self.take(np.flatnonzero(~missing))
 
 
 Block = DenseBlock | CodedBlock

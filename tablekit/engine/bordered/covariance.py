@@ -58,6 +58,19 @@ def _through_levels(solution: BorderedSolution, rows: Matrix) -> Array:
     return np.asarray(core.variances(inner) + np.einsum("ij,ij->i", pushed, products.dense(left)))
 
 
+def _most_rows(solution: BorderedSolution) -> int:
+    return max(64, min(2**14, 2**21 // max(solution.n_border, 1)))
+
+
+def of_combinations(solution: Solution, rows: Matrix) -> Array:
+    """For sparse rows, in a model whose core is not a tensor product."""
+    assert isinstance(solution, BorderedSolution)
+    if not solution.core:
+        return products.forms(rows, solution.border_covariance, 1)
+    runs = even_slices(rows.shape[0], _most_rows(solution))
+    return np.concatenate([_through_levels(solution, rows[run]) for run in runs])
+
+
 def of_values(
     solution: Solution, design: Design, chosen: Array | slice, levels: Sequence[Array] | None = None
 ) -> Writer:
@@ -87,7 +100,7 @@ def _of_sparse_rows(
 ) -> Writer:
     from scipy import sparse
 
-    size, most = len(solution.equations.rhs), max(64, min(2**14, 2**21 // solution.n_border))
+    size, most = len(solution.equations.rhs), _most_rows(solution)
     # What threads will share is worked out first.
     _through_levels(solution, sparse.csr_array(([1.0], [size - 1], [0, 1]), (1, size)))
 

@@ -170,6 +170,8 @@ def sum_products(
     def one(block: CodedBlock) -> _Sums:
         sums = empty()
         for run in design.runs(len(block.values), 16 * len(forest.depths) if forest else 1):
+            if run.start == run.stop:
+                continue
             part = block.take(run)
             reach = Reach.of(forest, design.columns, part.codes) if forest else None
             rows = _Rows(design.packed(part.codes), design.dense_rows(part.codes), reach)

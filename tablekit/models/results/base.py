@@ -11,7 +11,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import text
 from tablekit._core.fit import Fit
-from tablekit._core.losses.loss import Loss
+from tablekit._core.losses.loss import RESIDUAL_KINDS, Loss
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
@@ -24,8 +24,6 @@ from tablekit.engine.solvers.protocol import AnyEquations, Solution
 from tablekit.models.positions import Positions
 from tablekit.models.results.likelihood import Likelihood
 from tablekit.terms.coordinates import Scale
-
-RESIDUAL_KINDS = ("response", "working", "pearson", "deviance")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,12 +1,12 @@
 """One term of a fitted model."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
+from tablekit._core.difference import Difference
 from tablekit._core.display import Report, text
 from tablekit._core.fit import frozen
 from tablekit._core.labels.axes import Axes, as_labels
@@ -25,14 +25,6 @@ from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import LabelColumn, Term
 
 _LISTED = 12  # levels up to which a summary lists a factor's effects
-
-
-class Difference(NamedTuple):
-    """One level's mean less another's. The test makes no allowance for other comparisons."""
-
-    estimate: float
-    standard_error: float
-    pvalue: float
 
 
 class TermFit:
@@ -324,6 +316,6 @@ class LevelsFit(EffectsFit):
             return Difference(np.nan, np.nan, np.nan)
         estimate = float(contrast @ fit._report.reported(fit._coef))
         variance = max(float(self._covariances(contrast[None])[0] @ contrast), 0.0)
-        tested = fit._report.as_fitted(contrast[None])
+        tested = fit._report.as_fitted(contrast[None])[: not self._term.random]
         test = significance.Test((estimate**2 / variance if variance else 0.0,), 1, tested)
         return Difference(estimate, (fit.scale * variance) ** 0.5, self._result(test)[1])

@@ -53,10 +53,11 @@ class Baseline(NamedTuple):
         return self._replace(terms=equations.solve(tol, 200).terms)
 
 
-def levels_of_zeros(data: Data, mains: Sequence[bool]) -> list[Array]:
-    """Levels whose counts are all zero. Their effect is minus infinity, whatever the rest is."""
+def levels_of_zeros(data: Data, mains: Sequence[bool], shrinkage: Sequence[float]) -> list[Array]:
+    """Levels whose counts are all zero. A fixed effect is minus infinity, whatever the rest is."""
     sums = data.sums(Terms.none(2), (0, 1), totals=True)
-    return [(p[0] == 0) & (w[0] > 0) & main for p, w, main in zip(sums.pulls, sums.weights, mains)]
+    fixed = [main and not ridge for main, ridge in zip(mains, shrinkage)]
+    return [(p[0] == 0) & (w[0] > 0) & own for p, w, own in zip(sums.pulls, sums.weights, fixed)]
 
 
 def _tamed(data: Data, design: Design, family: Loss) -> Baseline:
@@ -93,7 +94,10 @@ class Alternation:
         rank: int,
         family: Loss,
         tick: Callable[[], None] = lambda: None,
+        shrinkage: Sequence[float] = (0.0, 0.0),
     ) -> None:
+        """`shrinkage` is the ridge of each main effect about its mean."""
+        self.shrinkage = shrinkage
         self.data, self.design, self.mains, self.rank = data, design, mains, rank
         self.family, self.shape, self.tick = family, data.source.shape, tick
         self.levels, self.present = design.levels, design.present
@@ -170,10 +174,17 @@ class Alternation:
     def deviance(self, point: Array) -> float:
         return self.data.deviance(self.terms(point), self.family)
 
+    def _spread(self, point: Array, axis: int) -> Array:
+        effect = self.sides(point)[axis][0]
+        return np.asarray((effect - effect.mean(where=self.present[axis])) * self.present[axis])
+
     def penalty(self, point: Array) -> float:
-        if not self.ridge:
-            return 0.0
-        return self.ridge * sum(float(np.vdot(side[1:], side[1:])) for side in self.sides(point))
+        total = 0.0
+        for axis, side in enumerate(self.sides(point)):
+            total += self.ridge and self.ridge * float(np.vdot(side[1:], side[1:]))
+            if self.shrinkage[axis] and self.mains[axis]:
+                total += self.shrinkage[axis] * float(np.sum(self._spread(point, axis) ** 2))
+        return total
 
     def objective(self, point: Array) -> float:
         return self.deviance(point) + self.penalty(point)
@@ -189,9 +200,17 @@ class Alternation:
             return 0.0
         own = self.sides(point)[axis][1 - self.mains[axis] :]
         ridge = np.full(len(own), self.ridge)
-        ridge[: self.mains[axis]] = 0
+        ridge[: self.mains[axis]] = self.shrinkage[axis]
         pulls = sums.pulls[0] - ridge[:, None] * own
+        if shrunk := self.shrinkage[axis] and self.mains[axis]:
+            pulls[0] = sums.pulls[0][0] - ridge[0] * self._spread(point, axis)
         step = coded.solve_levels(sums.weights[0], ridge, pulls)
+        if shrunk:
+            # The mean, which the effects are drawn to, moves with them.
+            there, drawn = self.present[axis], np.zeros_like(pulls)
+            drawn[0] = ridge[0]
+            follows = coded.solve_levels(sums.weights[0], ridge, drawn)
+            step += follows * step[0, there].mean() / max(1 - follows[0, there].mean(), EPS)
         if not self.family.linear:
             reach = np.abs(self.features(point, axis)).max(axis=1) @ np.abs(step)
             step *= _LONGEST_STEP / np.maximum(reach, _LONGEST_STEP)
@@ -254,7 +273,9 @@ class Alternation:
         """
         if len(point) == sum(self.shape):
             return point
-        terms = centred_factors(self.terms(point), self.mains, self.present)
+        terms = centred_factors(
+            self.terms(point), self.mains, self.present, self.shrinkage, self.ridge
+        )
         left, right = (factor * there for factor, there in zip(terms.factors, self.present))
         (a, p), (b, q) = np.linalg.eigh(left @ left.T), np.linalg.eigh(right @ right.T)
         if a[0] > 1e-14 * a[-1] > 0 and b[0] > 1e-14 * b[-1] > 0:

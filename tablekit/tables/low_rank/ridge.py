@@ -58,8 +58,7 @@ class Strength(NamedTuple):
         signals, worst = np.full(problem.rank, np.inf), 0.0
         for axis, (main, there) in enumerate(zip(map(int, problem.mains), problem.present)):
             sums = problem.side_sums(point, axis)
-            ridges = np.repeat([0.0, problem.ridge], [main, problem.rank])
-            variances = _variances(sums, ridges)[:, there]
+            variances = _variances(problem, axis, sums)[:, there]
             scores = problem.sides(point)[axis][1:, there]
             squares = np.sum(scores**2 * (1 / variances[main:] - problem.ridge).clip(0), axis=1)
             noise = _variance(problem, sums.deviance) * np.sqrt(problem.levels).sum() ** 2
@@ -78,8 +77,22 @@ class Strength(NamedTuple):
         return self.worst_variance < _LOG_VARIANCE and bool(self.signals.min() > 1)
 
 
-def _variances(sums: Sums, ridges: Array) -> Array:
+def product_edf(problem: Alternation, point: Array) -> float:
+    """Roughly: what the ridge leaves of each level's scores, given the other side's."""
+    total = 0.0
+    for axis, (main, there) in enumerate(zip(problem.mains, problem.present)):
+        variances = _variances(problem, axis, problem.side_sums(point, axis))[main:, there]
+        kept = 1 - problem.ridge * variances[np.isfinite(variances)]
+        # Turning, scaling and shifting the factors changes nothing.
+        total += kept.sum() * (1 - (problem.rank / 2 + problem.mains[1 - axis]) / there.sum())
+    return float(total)
+
+
+def _variances(problem: Alternation, axis: int, sums: Sums) -> Array:
     """Of each level's parameters, given the other side's; infinite where they are left open."""
+    ridges = np.repeat(
+        [problem.shrinkage[axis], problem.ridge], [int(problem.mains[axis]), problem.rank]
+    )
     shape = sums.pulls[0].shape
     units = (np.broadcast_to(unit[:, None], shape) for unit in np.eye(shape[0]))
     solved = (coded.solve_levels(sums.weights[0], ridges, unit) for unit in units)

@@ -44,7 +44,13 @@ class _Fold:
     ) -> None:
         self.whole, self.keys = whole, keys
         self.problem = problem = Alternation(
-            training, Design.of(training), whole.mains, whole.rank, whole.family, whole.tick
+            training,
+            Design.of(training),
+            whole.mains,
+            whole.rank,
+            whole.family,
+            whole.tick,
+            whole.shrinkage,
         )
         if not strong.rank:
             self.point, self.largest = starts.spectral(problem)
@@ -103,7 +109,7 @@ def _classes(whole: Alternation, count: int) -> list[Array]:
 def _fold(whole: Alternation, keys: list[Array], strong: Terms) -> _Fold | None:
     training = whole.data.through(lambda block: masked(block, _hidden(keys, block)))
     if whole.family.counts:
-        training = training.without_levels(levels_of_zeros(training, whole.mains))
+        training = training.without_levels(levels_of_zeros(training, whole.mains, whole.shrinkage))
     return _Fold(whole, keys, training, strong) if training.sums(Terms.none(2), ()).n_obs else None
 
 

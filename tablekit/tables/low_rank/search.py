@@ -113,7 +113,13 @@ class Search:
 
     def _least_squares(self, robust: Alternation) -> Array:
         plain = Alternation(
-            robust.data, robust.design, robust.mains, robust.rank, Gaussian(), robust.tick
+            robust.data,
+            robust.design,
+            robust.mains,
+            robust.rank,
+            Gaussian(),
+            robust.tick,
+            robust.shrinkage,
         ).variant(ridge_rule=pilot_ridge)
         return robust.point(plain.terms(Search(plain, self.max_iter).best(plain).point))
 

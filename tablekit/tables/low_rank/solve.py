@@ -21,11 +21,13 @@ from tablekit.tables.low_rank.partial_svd import leading_components
 from tablekit.tables.low_rank.ridge import Strength, suitable_rule
 from tablekit.tables.low_rank.ridge_cv import revived, validate
 from tablekit.tables.low_rank.search import Search
+from tablekit.tables.low_rank.shrinkage import Shrinkage, given_product
 from tablekit.tables.model import Model
 from tablekit.tables.terms import Data, Terms
 
 TOL = 1e-7
 MAX_ITER = 2000
+_TURNS = 10  # at most; two or three are usual
 _TRIAL_STEPS = 20  # by which a fit of counts that runs away has lost its hold on some rate
 
 
@@ -35,6 +37,7 @@ class Options(NamedTuple):
     family: Loss = Gaussian()
     tol: float = TOL
     max_iter: int = MAX_ITER
+    shrinkage: Shrinkage = Shrinkage()
 
 
 class Solution(NamedTuple):
@@ -76,12 +79,13 @@ def solve(
 ) -> Solution:
     source, main, family = data.source, options.main, options.family
     check_rank(rank, source.shape, main)
-    if family.least_squares and (terms := complete_effects(source, data.workers)):
-        return _by_svd(data, terms, rank, options, tick)
+    shrinkage, random = options.shrinkage, any(options.shrinkage.ridges)
+    if family.least_squares and not random and (complete := complete_effects(source, data.workers)):
+        return _by_svd(data, complete.terms, rank, options, tick)
     zeros = [np.zeros(n, bool) for n in source.shape]
     if not family.linear:
         list(source.map(lambda block: family.check(block, "table"), data.workers))
-        zeros = levels_of_zeros(data, MAINS[main])
+        zeros = levels_of_zeros(data, MAINS[main], shrinkage.ridges)
         data = data.without_levels(zeros)
         if any(marks.any() for marks in zeros) and not data.sums(Terms.none(2), ()).n_obs:
             raise ValueError("every count in table is zero, so there are no rates to fit")
@@ -90,10 +94,15 @@ def solve(
     filled = least_filled(data, design)
     check_rank(rank, design.levels, main)
     checks.require_memory(3 * (rank + 1) ** 2 * max(source.shape), f"rank={rank}", "lower it")
-    problem = Alternation(data, design, MAINS[main], rank, family, tick)
+    problem = Alternation(data, design, MAINS[main], rank, family, tick, shrinkage.ridges)
     problem.complete = filled == 1
-    problem, point, converged, n_iter = _minimise(problem, options)
+    run = _minimise(problem, options)
+    if random and not run.problem.diverged and _count_kept(run.problem, run.point):
+        run, shrinkage = _with_settled_variances(run, options)
+    problem, point, converged, n_iter = run
     kept = _count_kept(problem, point)
+    if random and not kept:
+        components = Components(1)  # a random axis links them all
     point = problem.point(problem.leading(point, kept)) if kept < rank else point
     ambiguity, counted = components.ambiguity(), design.present
     # Rows that each fill over half the table overlap enough to pin one another down.
@@ -103,12 +112,14 @@ def solve(
         counted = [there & ~short for there, short in zip(design.present, null[1])]
         counted = counted if all(levels.any() for levels in counted) else design.present
     terms = centred_factors(problem.terms(point), MAINS[main], counted)
-    terms = centred(terms, design.present, components if main == "both" else Components(1), counted)
+    blockwise = main == "both" and not random
+    terms = centred(terms, design.present, components if blockwise else Components(1), counted)
     factors = [np.pad(factor, ((0, rank - kept), (0, 0))) for factor in terms.factors]
     d, vectors = singular_form(factors, MAINS[main], counted)
     d[kept:] = 0
-    for effect, vector, there, zero in zip(terms.effects, vectors, design.present, zeros):
-        vector[:, ~there] = np.nan
+    for axis, (effect, vector, zero) in enumerate(zip(terms.effects, vectors, zeros)):
+        empty = ~design.present[axis]
+        effect[empty] = vector[:, empty] = 0 if shrinkage.ridges[axis] else np.nan
         effect[zero], vector[:, zero] = -np.inf, 0
     model = Model(
         "robust bilinear" if family.robust else "bilinear",
@@ -116,12 +127,14 @@ def solve(
         d,
         vectors,
         main,
-        family.name,
+        problem.family,
         float(problem.ridge),
         ambiguity,
         Terms(0.0, [1.0 * ~levels for levels in counted])
         if counted is not design.present
         else None,
+        shrinkage.variances * random,
+        shrinkage.ridges * random,
     )
     return Solution(model, design.n_obs, components, converged, n_iter, problem.diverged)
 
@@ -142,6 +155,21 @@ def _minimise(problem: Alternation, options: Options) -> Run:
         best.point, options.tol, options.max_iter - best.n_iter
     )
     return last._replace(n_iter=best.n_iter + last.n_iter)
+
+
+def _with_settled_variances(run: Run, options: Options) -> tuple[Run, Shrinkage]:
+    """Take turns between the variances given the product, and the fit given the variances."""
+    shrinkage = options.shrinkage
+    for _ in range(_TURNS):
+        before, shrinkage = shrinkage, given_product(run, shrinkage)
+        if shrinkage is before:
+            break
+        problem = run.problem.variant(shrinkage=shrinkage.ridges, ridge_rule=run.problem.ridge_rule)
+        again = problem.run(run.point, options.tol, options.max_iter)
+        run = again._replace(n_iter=run.n_iter + again.n_iter)
+        if np.allclose(shrinkage.ridges, before.ridges, rtol=0.02, atol=0):
+            break
+    return run, shrinkage
 
 
 def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:

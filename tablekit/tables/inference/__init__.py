@@ -1,0 +1,1 @@
+"""Random effects, standard errors and likelihoods for the fits of tables."""
