@@ -32,7 +32,20 @@ def examples():
     counts, offset = np.round(np.exp(y)), x[:, 0] / 2
     rows = pd.DataFrame({"x": x[:, 0], "z": x[:, 1], "g": list("abcd") * 50, "y": y, "w": weights})
     terms = [tk.s("x", k=5, by="g"), tk.te("x", "z", k=4), "z", "g"]
+    rng = np.random.default_rng(0)
+    mixed = rows.assign(a=rng.integers(60, size=200), b=rng.integers(50, size=200))
+    mixed = mixed.assign(c=rng.integers(45, size=200), nest=mixed.a // 6)
+    mixed["y"] += rng.normal(size=60)[mixed.a] + rng.normal(size=50)[mixed.b]
+    nested = [tk.re("a"), tk.fs("x", "nest", k=4), tk.re("b", by="z"), tk.re("c", variance=0.1)]
+    crossed, by_label = [tk.re("a"), tk.re("b"), tk.fe("c")], mixed.astype({"b": str})
+    rated = tk.Table.from_long(by_label, axes=["a", "b"], value="y")
     return {
+        "nested": (tk.gam(mixed, "y", ["x", *nested]), {"data": mixed}),
+        "strata": (tk.gam(mixed, "y", [tk.re("nest", by="g")]), {"data": mixed}),
+        "crossed": (tk.gam(mixed, "y", crossed, solver="iterative"), {"data": mixed}),
+        "random": (tk.additive(rated, random=True), {"data": rated}),
+        "random_complete": (tk.additive(frame, random=True), {"data": frame}),
+        "random_bilinear": (tk.bilinear(frame, random=True), {"data": frame}),
         "gam": (tk.gam(rows, "y", terms, weights="w"), {"data": rows}),
         "plate_counts": (
             tk.thin_plate(x, counts, k=10, family="poisson", offset=offset),
@@ -72,6 +85,11 @@ def answers(fit, data):
         parts += [fit.predict(at), fit.standard_error(at), fit.aic, fit.deviance_explained]
         for term in fit.terms.values():
             parts += [term.predict(at), term.standard_error(at), term.edf, term.pvalue]
+    elif isinstance(fit, tk.TableFit):
+        if fit.variances[0] > 0:  # the examples that are newer than format 1
+            at = fit.labels[0][:3], ["new", *fit.labels[1][:2]]
+            parts += [*fit.standard_errors, *fit.counts, fit.variances, fit.scale, fit.aic]
+            parts += [fit.predict(*at), fit.standard_error(*at), fit.means(0).standard_error]
     elif hasattr(fit, "standard_error"):
         at = data["data"][0][:20] if isinstance(data["data"], tuple) else None
         parts += [fit.predict(at), fit.standard_error(at), fit.supported(at), fit.lam, fit.edf]

@@ -140,7 +140,7 @@ class Search:
         light, heavy = (np.where(self.variances, guess, end) for end in (self.light, self.heavy))
         line = np.linspace(light, heavy, max(1 + math.ceil((heavy - light).max() / _SCAN_STEP), 3))
         line[:, self.variances] = guess[self.variances]
-        return self._valleys(line, self._in_full) or [(heavy, 0.0)]
+        return self._valleys(line, self._in_full, {}, self.solver.scan_workers) or [(heavy, 0.0)]
 
     def step(self, start: Array | None = None) -> Selected:
         """One step, for a caller that will come back with new weights."""
@@ -207,17 +207,24 @@ class Search:
         self,
         line: Array,
         height: Callable[[Array], tuple[float, float]],
-        known: dict[int, tuple[float, float]] | None = None,
+        known: dict[int, tuple[float, float]],
+        workers: int = 1,
     ) -> list[tuple[Array, float]]:
         """The local minima along evenly spaced points, each with the least it may reach."""
-        known, values, last = known or {}, [], np.inf
-        for i, rho in enumerate(line):
-            self.tick()
+
+        def measured(i: int) -> tuple[float, float] | None:
             try:
-                value, complexity = known[i] if i in known else height(self._lam_at(rho))
+                return known[i] if i in known else height(self._lam_at(line[i]))
             except Undetermined:
+                return None
+
+        values, last = [], np.inf
+        for i, found in enumerate(ordered_map(measured, range(len(line)), workers)):
+            self.tick()
+            if found is None:
                 values.append(np.inf)
                 continue
+            value, complexity = found
             values.append(value)
             # Misfit only rises from here, and complexity falls by less and less.
             fall, last = last - complexity, complexity
@@ -262,7 +269,10 @@ class Search:
             if self.solver.exact and n_iter >= 8 and values[-9] - values[-1] < 1e-4:
                 return Selected(at, True, n_iter)
             hessian = criterion.hessian(at)[free[:, None], free] if hessian is None else hessian
-            step = _step(hessian, gradient, excess, last, self.variances)
+            near = last is not None and max(map(abs, last[0].tolist())) < 1.5
+            if near and (observed := self._observed(at, hessian, gradient, excess)) is not None:
+                hessian, near = observed, False
+            step = _step(hessian, gradient, excess, last if near else None, self.variances)
             allowed = values[-1] + criterion.noise(at)
             for _ in range(6):
                 moved = np.minimum(np.maximum(rho + step, self.low), self.high)
@@ -287,6 +297,20 @@ class Search:
         own = np.flatnonzero(self.variances)
         hessian[own, own] = np.maximum(hessian[own, own], traces[own] ** 2 / self.counts[own] / 2)
         return np.asarray(hessian)
+
+    def _observed(self, at: Solution, average: Array, gradient: Array, excess: Array) -> Array | None:
+        """The true Hessian, if the solution has it for every smooth, and it shows a minimum."""
+        from scipy.linalg.lapack import dpotrf
+
+        surprise = at.surprise(self.criterion.scale(at))
+        count = int(np.searchsorted(self.free, len(surprise)))
+        if not count or not self.variances[count:].all() or at.equations.tilt is not None:
+            return None
+        own, hessian = np.ix_(self.free[:count], self.free[:count]), average.copy()
+        slopes = np.diag((gradient * (1 + self.variances))[:count])
+        hessian[:count, :count] = self.criterion.hessian(at)[own] + surprise[own] + slopes
+        moving = excess > 0.01
+        return None if dpotrf(hessian[np.ix_(moving, moving)])[1] else hessian
 
     def _simplex(self, rho: Array, max_iter: int) -> Selected:
         from scipy.optimize import minimize
@@ -320,7 +344,7 @@ def _step(
     """
     from scipy.linalg.lapack import dposv
 
-    if last is not None and max(map(abs, last[0].tolist())) < 1.5:
+    if last is not None:
         moved, change = last[0], gradient - last[1]
         expected = hessian @ moved
         if (met := moved @ change) > 0 and (foreseen := moved @ expected) > 0:

@@ -57,18 +57,29 @@ class SavedSums(TypedDict, total=False):
     totals: Array
 
 
+def _narrowed(values: Array) -> Array:
+    """Counts, which most of these are, in the smallest type that holds them."""
+    if not values.size or not 0 <= values.min() <= values.max() < 2**32:
+        return values
+    counts = values.astype(np.min_scalar_type(int(values.max())))
+    return counts if np.array_equal(counts, values) else values
+
+
 def _write_matrix(matrix: Matrix | None) -> Array | SavedSparse | None:
     if matrix is None or isinstance(matrix, np.ndarray):
-        return matrix
-    return {"starts": matrix.indptr, "columns": matrix.indices, "values": matrix.data}
+        return matrix if matrix is None else _narrowed(matrix)
+    columns, values = _narrowed(matrix.indices), _narrowed(matrix.data)
+    return {"starts": matrix.indptr, "columns": columns, "values": values}
 
 
 def _read_matrix(saved: Array | SavedSparse, shape: tuple[int, int]) -> Matrix:
     from scipy import sparse
 
     if isinstance(saved, np.ndarray):
-        return saved
-    matrix = sparse.csr_array((saved["values"], saved["columns"], saved["starts"]), shape)
+        return saved.astype(float)
+    starts = saved["starts"]
+    parts = saved["values"].astype(float), saved["columns"].astype(starts.dtype), starts
+    matrix = sparse.csr_array(parts, shape)
     matrix.check_format()
     return matrix
 

@@ -58,7 +58,7 @@ class ByLevel(Term):
 
     @cached
     def _modes(self) -> TermModes:
-        copies, (roughness, *maps) = np.eye(self.levels.size), self.inner.modes
+        copies, (roughness, *maps, _) = np.eye(self.levels.size), self.inner.modes
         vectors, inverse = (one if one is None else np.kron(copies, one) for one in maps)
         return TermModes(np.kron(copies, roughness), vectors, inverse)
 

@@ -37,7 +37,8 @@ class Tensor(Term):
         if all(axis.vectors is None for axis in axes):
             return TermModes(roughness)
         vectors, inverse = (reduce(np.kron, factors) for factors in zip(*self._factors))
-        return TermModes(roughness, vectors, inverse)
+        factors = [own for own, _ in self._factors]
+        return TermModes(roughness, vectors, inverse, factors * (len(axes) > 1 and self.size > 100))
 
     @property
     def modes(self) -> TermModes:

@@ -24,6 +24,7 @@ class TermModes(NamedTuple):
     roughness: Array  # penalties x modes; a mode that is zero in all is not penalised
     vectors: Array | None = None  # coefficients x modes
     inverse: Array | None = None
+    factors: Sequence[Array] = ()  # whose Kronecker product the vectors are, if that is quicker
 
 
 class Ridges(NamedTuple):
@@ -94,7 +95,7 @@ class Term:
 
     def smoothest(self, lam: Array, count: int) -> tuple[Array, Array, Array]:
         """The least penalised modes: their penalties, and as rows their vectors and inverses."""
-        penalties, (_, vectors, inverse) = lam @ self.modes.roughness, self.modes
+        penalties, (_, vectors, inverse, _) = lam @ self.modes.roughness, self.modes
         chosen, identity = np.argsort(penalties, kind="stable")[:count], np.eye(self.size)
         vectors, inverse = (identity if one is None else one for one in (vectors, inverse))
         return penalties[chosen], vectors.T[chosen], inverse[chosen]

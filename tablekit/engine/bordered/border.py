@@ -11,6 +11,17 @@ from tablekit._core.threads import cached
 from tablekit.terms.term import Term, TermModes
 
 
+def _mixed(modes: TermModes, rows: Array, transposed: bool) -> Array:
+    """A term's vectors, or their transpose, times some rows."""
+    if modes.vectors is None or not rows.size:
+        return rows
+    mixed, done = rows, 1
+    for factor in modes.factors or [modes.vectors]:
+        mixed = (factor.T if transposed else factor) @ mixed.reshape(done, len(factor), -1)
+        done *= len(factor)
+    return mixed.reshape(rows.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Border:
     parts: list[tuple[slice, TermModes]]
@@ -56,25 +67,24 @@ class Border:
         return not self.mixing_cost and len(self.kept) == self.all_roughness.shape[1]
 
     @cached
-    def _kept_parts(self) -> list[tuple[slice, slice, Array]]:
-        """For each term: its coefficients, its place among the kept modes, and their vectors.
-
-        In the place of vectors that are an identity's, there are their numbers.
-        """
-        parts = []
+    def _kept_parts(self) -> list[tuple[slice, slice, TermModes, Array | slice]]:
+        """For each term: its coefficients, its place among the kept modes, and which those are."""
+        parts: list[tuple[slice, slice, TermModes, Array | slice]] = []
         for part, modes in self.parts:
             place = slice(*np.searchsorted(self.kept, [part.start, part.stop]).tolist())
             own = self.kept[place] - part.start
-            parts.append((part, place, own if modes.vectors is None else modes.vectors[:, own]))
-        return [part for part in parts if part[2].size]
+            if len(own):
+                whole = len(own) == part.stop - part.start
+                parts.append((part, place, modes, slice(None) if whole else own))
+        return parts
 
     def to_modes(self, sums: Array) -> Array:
         """Sums by coefficient, along the first axis, as sums by kept mode. This may not copy."""
         if self._plain:
             return sums
         out = np.empty((len(self.kept), *sums.shape[1:]))
-        for part, place, vectors in self._kept_parts:
-            out[place] = sums[part][vectors] if vectors.ndim == 1 else vectors.T @ sums[part]
+        for part, place, modes, kept in self._kept_parts:
+            out[place] = _mixed(modes, sums[part], transposed=True)[kept]
         return out
 
     def from_modes(self, amounts: Array) -> Array:
@@ -82,11 +92,9 @@ class Border:
         if self._plain:
             return amounts
         out = np.zeros((self.all_roughness.shape[1], *amounts.shape[1:]))
-        for part, place, vectors in self._kept_parts:
-            if vectors.ndim == 1:
-                out[part][vectors] = amounts[place]
-            else:
-                out[part] = vectors @ amounts[place]
+        for part, place, modes, kept in self._kept_parts:
+            out[part][kept] = amounts[place]
+            out[part] = _mixed(modes, out[part], transposed=False)
         return out
 
     def matrix_in_modes(self, symmetric: Array) -> Array:
@@ -115,8 +123,8 @@ class Border:
         diagonal, typical = gram.diagonal().copy(), gram.diagonal().copy()
         for (part, modes), random in zip(self.parts, self.random):
             if modes.vectors is not None:
-                pushed = gram[part, part] @ modes.vectors
-                diagonal[part] = typical[part] = np.sum(pushed * modes.vectors, axis=0)
+                pushed = _mixed(modes, gram[part, part], transposed=True)
+                diagonal[part] = typical[part] = np.einsum("ij,ji->i", pushed, modes.vectors)
             elif modes.roughness.any() and not random:
                 # A few heavy points swell every such function's squares, but only as many pivots.
                 factor, _, rank, _ = dpstrf(gram[part, part])

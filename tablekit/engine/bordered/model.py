@@ -267,9 +267,9 @@ class BorderedModel(Model[BorderedGram]):
 
     def solver(self, name: str, equations: Sums, workers: int, seed: int) -> Solver:
         if not self.core:
-            return BorderedSolver(equations, self.border, None)
+            return BorderedSolver(equations, self.border, None, workers)
         own = self.core.solver(name, self._of_core(equations), workers, seed)
-        return BorderedSolver(equations, self.border, (self.core, own))
+        return BorderedSolver(equations, self.border, (self.core, own), workers)
 
     def evaluator(self, coef: Array) -> Writer:
         return self.design.writer(coef)

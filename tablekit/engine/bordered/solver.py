@@ -10,22 +10,23 @@ from scipy.linalg import lapack
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
+from tablekit._kernels import triangles
 from tablekit.engine.bordered.arranging import AnyCore
 from tablekit.engine.bordered.border import Border
 from tablekit.engine.bordered.coupling import Coupling, Cross, whitened
 from tablekit.engine.bordered.equations import BorderedGram
 from tablekit.engine.equations import Equations, Undetermined
 from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
+from tablekit.linalg._dense import inverse_from_factor
 
 
 def _cholesky(matrix: Array, diagonal: Array, lam: Array) -> Array:
     """The lower factor of a symmetric matrix plus a diagonal."""
-    work = matrix.copy().T
-    work.T.flat[:: len(work) + 1] += diagonal
-    factor, failed = lapack.dpotrf(work, lower=1, overwrite_a=1)
-    if failed:
+    work = (matrix if matrix.flags.c_contiguous else matrix.T).copy()
+    work.flat[:: len(work) + 1] += diagonal
+    if len(work) and triangles.cholesky(work.T):
         raise Undetermined.at(lam, len(work))
-    return np.asarray(factor)
+    return work.T
 
 
 def _logdet(factor: Array, penalties: Array) -> float:
@@ -50,7 +51,9 @@ class BorderedSolver(Solver):
         equations: Equations[BorderedGram],
         border: Border,
         core: tuple[AnyCore, Solver] | None,
+        workers: int,
     ) -> None:
+        self.workers = workers
         self.equations, self.border, self.core = equations, border, core and core[1]
         self.exact = self.core.exact if self.core else True
         self.gram = border.matrix_in_modes(equations.gram.border)
@@ -58,7 +61,9 @@ class BorderedSolver(Solver):
 
     @property
     def scan_workers(self) -> int:
-        return self.core.scan_workers if self.core else 1
+        # A large border's factorisation leaves the GIL free for most of a step.
+        own = self.workers if self.exact and 250 < len(self.gram) < 4000 else 1
+        return max(own, self.core.scan_workers) if self.core else own
 
     def eliminated(self, lam: Array) -> _Eliminated | None:
         if not self.core or not self.couple:
@@ -86,7 +91,7 @@ class BorderedSolution(Solution):
     def __init__(self, solver: BorderedSolver, lam: Array) -> None:
         self.equations, self.border, self.exact = solver.equations, solver.border, solver.exact
         self.count, self.n_border = len(self.border.wanted), len(self.equations.gram.border)
-        self.complement, self.lam = solver.gram, lam
+        self.complement, self.lam, self.workers = solver.gram, lam, solver.workers
         if eliminated := solver.eliminated(lam[self.count :]):
             _, self.core, self.coupling, self.complement = eliminated
             self.lam, self.noise = np.append(lam[: self.count], self.core.lam), self.core.noise
@@ -162,12 +167,7 @@ class BorderedSolution(Solution):
 
     @cached
     def inverse(self) -> Array:
-        if not len(self.factor):
-            return self.factor
-        lower = lapack.dpotri(self.factor, lower=1)[0]
-        inverse = lower + lower.T
-        inverse.flat[:: len(lower) + 1] /= 2
-        return np.asarray(inverse)
+        return inverse_from_factor(self.factor, self.workers)
 
     @cached
     def _traces(self) -> Array:
@@ -208,12 +208,22 @@ class BorderedSolution(Solution):
 
     @property
     def information(self) -> Array:
+        return self._information
+
+    @cached
+    def _information(self) -> Array:
         within, core = np.zeros((len(self.lam),) * 2), self._core_given_border
         energies = self._shares * (self.penalties * self._amounts**2)
         within[: self.count, : self.count] = energies @ self._shares.T
         if core:
             within[self.count :, self.count :] = core.information
         return np.asarray(within - self._white_gradients.T @ self._white_gradients)
+
+    def surprise(self, scale: float) -> Array:
+        shares, count, pulls = self._shares, self.count, self._shares * self.penalties
+        doubled = 1 - 2 * self.penalties * self._amounts**2 / scale
+        exact = shares * doubled @ shares.T - pulls @ self.inverse**2 @ pulls.T
+        return np.asarray(exact + self.information[:count, :count] / scale)
 
     @property
     def drift(self) -> Array | float:
@@ -231,6 +241,8 @@ class BorderedSolution(Solution):
         if axis >= self.count:
             return None
         own = np.flatnonzero(self.border.roughness[axis])
+        if 2 * len(own) > len(self.factor) > 100:
+            return None  # that would cost more than the scan
         rows, roughness = self.inverse[own], self.border.roughness[:, own]
         try:
             block = _cholesky(rows[:, own], np.zeros(len(own)), self.lam)
@@ -277,7 +289,7 @@ class BorderedSolution(Solution):
     def with_rhs(self, equations: Equations[BorderedGram]) -> Self:
         other = copy.copy(self)
         other.equations = equations
-        for name in ("_reduced_rhs", "_amounts", "_core_given_border", "_step", "_white_gradients"):
+        for name in ("_reduced_rhs", "_amounts", "_core_given_border", "_step", "_white_gradients", "_information"):
             vars(other).pop(name, None)
         if self.core:
             own = self.core.equations

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -108,7 +107,7 @@ class LevelsCore(Core[LevelsGram]):
 
     def coupler(self, solver: Solver, cross: Cross) -> Callable[[Solution], Coupling]:
         assert isinstance(solver, LevelsSolver)
-        return partial(solver.couple, cross)
+        return solver.coupler(cross)
 
     def unpenalised(
         self, equations: Equations[LevelsGram], lam: Array, cross: Cross
@@ -118,4 +117,4 @@ class LevelsCore(Core[LevelsGram]):
         solver = self.solver("", equations, 1, 0)
         if isinstance(solver, CrossedSolver):
             solver.tol = 1e-24  # overlaps are told from rounding
-        return solver.couple(cross, solver.factor(HELD * (lam != 0)))
+        return solver.coupler(cross)(solver.factor(HELD * (lam != 0)))

@@ -4,9 +4,10 @@ The first chain is eliminated. Conjugate gradients run on what it leaves of the 
 their own trees as the preconditioner P; random probes measure how far S is from P.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from operator import iadd
+from typing import cast
 
 import numpy as np
 
@@ -54,9 +55,8 @@ class CrossedSolver(LevelsSolver):
     def factor(self, lam: Array) -> "CrossedSolution":
         return CrossedSolution(self, lam)
 
-    def couple(self, cross: Cross, solution: Solution) -> Coupling:
-        assert isinstance(solution, CrossedSolution)
-        return _CrossedAnswers(cross, solution)
+    def coupler(self, cross: Cross) -> Callable[[Solution], Coupling]:
+        return lambda solution: _CrossedAnswers(cross, cast(CrossedSolution, solution))
 
 
 class CrossedSolution(LevelsSolution):

@@ -1,7 +1,8 @@
 """The exact solver for one chain of nested terms, and what every solver of levels shares."""
 
 import copy
-from typing import Self
+from collections.abc import Callable
+from typing import Self, cast
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class LevelsSolver(Solver):
     def factor(self, lam: Array) -> "LevelsSolution":
         raise NotImplementedError
 
-    def couple(self, cross: Cross, solution: Solution) -> Coupling:
+    def coupler(self, cross: Cross) -> Callable[[Solution], Coupling]:
         raise NotImplementedError
 
 
@@ -94,18 +95,14 @@ def own_variances(factor: ForestFactor, rows: Matrix) -> Array:
 
 
 class NestedSolver(LevelsSolver):
-    pools: tuple[Array, Array] | None = None
-    n_coupled = 0
-
     def factor(self, lam: Array) -> "NestedSolution":
         return NestedSolution(self, lam)
 
-    def couple(self, cross: Cross, solution: Solution) -> Coupling:
-        assert isinstance(solution, NestedSolution)
-        if not self.n_coupled and self.forest.flat and solution.lam.shape == (1,) and solution.lam:
-            self.pools = _pooled(cross, self.equations.gram.forest, self.workers)
-        self.n_coupled += 1
-        return Elimination(cross, solution, self.pools)
+    def coupler(self, cross: Cross) -> Callable[[Solution], Coupling]:
+        term, pools = self.forest.tiers[0].term, None
+        if self.forest.flat and term.random and term.n_lam == 1:
+            pools = _pooled(cross, self.equations.gram.forest, self.workers)
+        return lambda solution: Elimination(cross, cast(NestedSolution, solution), pools)
 
 
 def _pooled(cross: Cross, totals: Array, workers: int) -> tuple[Array, Array] | None:

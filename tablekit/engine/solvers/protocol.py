@@ -100,6 +100,12 @@ class Solution:
         """For a core: the ``u_d``, stacked."""
         raise NotImplementedError
 
+    def surprise(self, scale: float) -> Array:
+        """For as many of the first `lam` as it is cheap for: the criterion's Hessian, less the
+        `information` over the scale, and less the gradient on the diagonal.
+        """
+        return np.empty((0, 0))
+
     @property
     def drift(self) -> Array | float:
         """The slope in each log `lam` of the equations' `tilt` times the solution."""

@@ -26,7 +26,7 @@ from tablekit.tables.terms import Data, Evaluator
 
 # Observations, times the squared number of parameters in a level, up to which a summary and a
 # saved fit work out errors that nobody has asked for yet.
-_AFFORDABLE = 1e6
+_AFFORDABLE = 2e5
 
 
 class Known(TypedDict, total=False):
