@@ -298,7 +298,9 @@ class Search:
         hessian[own, own] = np.maximum(hessian[own, own], traces[own] ** 2 / self.counts[own] / 2)
         return np.asarray(hessian)
 
-    def _observed(self, at: Solution, average: Array, gradient: Array, excess: Array) -> Array | None:
+    def _observed(
+        self, at: Solution, average: Array, gradient: Array, excess: Array
+    ) -> Array | None:
         """The true Hessian, if the solution has it for every smooth, and it shows a minimum."""
         from scipy.linalg.lapack import dpotrf
 

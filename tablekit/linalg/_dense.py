@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import call
 
 import numpy as np
 

@@ -132,7 +132,11 @@ class DaskSource(DenseSource):
         return iter(dask.compute(*(task(i, *self._rows(rows)) for i, rows in enumerate(batches))))
 
     def fill(
-        self, function: Callable[[Block, Array], object], workers: int, out: Writable | None = None
+        self,
+        function: Callable[[Block, Array], object],
+        workers: int,
+        out: Writable | None = None,
+        cells: int = BLOCK,
     ) -> Sliceable:
         import dask.array as da
 

@@ -91,7 +91,11 @@ class Source:
         return ordered_map(lambda index: function(self.block(index)), indices, workers)
 
     def fill(
-        self, function: Callable[[Block, Array], object], workers: int, out: Writable | None = None
+        self,
+        function: Callable[[Block, Array], object],
+        workers: int,
+        out: Writable | None = None,
+        cells: int = BLOCK,
     ) -> Sliceable:
         """A full-size result, of which ``function(block, piece)`` writes each piece."""
         if out is None:
@@ -113,7 +117,7 @@ class Source:
             else:
                 out[index] = self.piece(function, block)
 
-        run_all(write, target.indices(BLOCK), workers)
+        run_all(write, target.indices(cells), workers)
         return out
 
     @staticmethod
@@ -284,11 +288,15 @@ class CodedSource(Source):
         return CodedBlock(index, codes, values.astype(float, copy=False), *extras)
 
     def fill(
-        self, function: Callable[[Block, Array], object], workers: int, out: Writable | None = None
+        self,
+        function: Callable[[Block, Array], object],
+        workers: int,
+        out: Writable | None = None,
+        cells: int = BLOCK,
     ) -> Sliceable:
         def write(block: Block, piece: Array) -> None:
             function(block, piece)
             if self.unplaced is not None:
                 piece[self.unplaced[block.place]] = np.nan
 
-        return super().fill(write, workers, out)
+        return super().fill(write, workers, out, cells)

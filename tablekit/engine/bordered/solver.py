@@ -289,7 +289,14 @@ class BorderedSolution(Solution):
     def with_rhs(self, equations: Equations[BorderedGram]) -> Self:
         other = copy.copy(self)
         other.equations = equations
-        for name in ("_reduced_rhs", "_amounts", "_core_given_border", "_step", "_white_gradients", "_information"):
+        for name in (
+            "_reduced_rhs",
+            "_amounts",
+            "_core_given_border",
+            "_step",
+            "_white_gradients",
+            "_information",
+        ):
             vars(other).pop(name, None)
         if self.core:
             own = self.core.equations

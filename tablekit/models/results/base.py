@@ -14,7 +14,7 @@ from tablekit._core.fit import Fit
 from tablekit._core.losses.loss import RESIDUAL_KINDS, Loss
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block
-from tablekit._core.sources.source import Source
+from tablekit._core.sources.source import BLOCK, Source
 from tablekit._core.threads import cached, serial_blas
 from tablekit._core.typing import Labelled, PerAxis, Seed, TableLike, Writable
 from tablekit.engine.irls import Fitted
@@ -181,7 +181,9 @@ class ModelFit(Fit):
         if out is not None:
             table = table._guarding(self._inputs)
         with table._naming_cells(), serial_blas if self._uses_blas else nullcontext():
-            return table._labelled(table._source.fill(write, self._threads, out))
+            # The more terms a row has, the fewer rows are worth a thread.
+            cells = BLOCK // min(len(self._model.terms), 16)
+            return table._labelled(table._source.fill(write, self._threads, out, cells))
 
     def _described(
         self, result: Labelled, positions: Positions, derivative: PerAxis, link: bool
