@@ -51,6 +51,9 @@ TABLES = {
 TABLE_CALLS = {
     "median_polish": lambda t: tk.median_polish(t).residuals(),
     "additive": lambda t: tk.additive(t).residuals(),
+    "random": lambda t: tk.additive(t, random=True).residuals(),
+    "standard_errors": lambda t: tk.additive(t).standard_errors,
+    "random bilinear": lambda t: tk.bilinear(t, random=True).residuals(),
     "bilinear": lambda t: tk.bilinear(t).residuals(),
     "smooth_table": lambda t: tk.smooth_table(t, k=23).fitted(),
     "summary": lambda t: tk.bilinear(t).summary(),

@@ -5,6 +5,7 @@ Each runs in a process of its own, and reports its time and the most memory that
 
 import multiprocessing
 import re
+import resource
 import sys
 import tempfile
 import threading
@@ -14,6 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import tablekit as tk
+
+sys.path.append(str(Path(__file__).parents[1]))
+from benchmarks.suite import inputs
 
 
 def private_bytes():
@@ -105,7 +109,33 @@ def million_coefficients():
     _holed((3000, 3000), 1000)
 
 
+def ratings():
+    for n, shape in ((2_000_000, (100_000, 20_000)), (32_000_000, (200_000, 85_000))):
+        data = inputs.ratings(n, *shape)
+
+        def in_a_table(data=data):
+            table = tk.Table.from_long(data, axes=["user", "item"], value="y")
+            return tk.additive(table, random=True)
+
+        terms = [tk.re("user"), tk.re("item")]
+        measured(f"{n:,} ratings, gam", lambda d=data, t=terms: tk.gam(d, "y", t), 3e9)
+        fit = measured(f"{n:,} ratings, additive", in_a_table, 3e9)
+        np.testing.assert_allclose(fit.variances, 0.16, rtol=0.05)
+        measured(f"{n:,} ratings, standard errors", lambda fit=fit: fit.standard_errors, 3e9)
+    print(
+        f"peak of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:,.0f} MB"
+    )
+
+
+def million_levels():
+    data = inputs.smooths_and_levels(10_000_000, 1_000_000)
+    terms = [tk.s("x0", k=10), "x1", tk.fe("level")]
+    fit = measured("1e7 rows, 1e6 fixed levels", lambda: tk.gam(data, "y", terms), 1.5e9)
+    measured("their means and tests", lambda: (fit["level"].means(), fit.anova()), 1.5e9)
+
+
 CHECKS = [one_gigabyte, memory_map, beyond_32_bits, ten_million_points, cube, million_coefficients]
+CHECKS += [ratings, million_levels]
 
 if __name__ == "__main__":
     failed = False

@@ -5,7 +5,7 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks.accuracy import gams, smoothers, tables
+from benchmarks.accuracy import gams, mixed, smoothers, tables
 from benchmarks.accuracy.scoring import score
 
 SCENARIOS = tables.SCENARIOS | smoothers.SCENARIOS
@@ -17,8 +17,9 @@ def row(seeds, name):
     return f"| {name} | {median:.2f} | {worst:.2f} | {silent:.1%} | {warned:.1%} | {covered} |"
 
 
-def gam_row(seeds, name):
-    return f"| {name} | {' | '.join(f'{rate:.1%}' for rate in gams.rates(name, seeds))} |"
+def rates_row(rates, seeds, name):
+    shown = (f"{rate:.1%}" if rate == rate else "" for rate in rates(name, seeds))
+    return f"| {name} | {' | '.join(shown)} |"
 
 
 def report(headings, make_row, scenarios, pattern, seeds):
@@ -41,4 +42,6 @@ if __name__ == "__main__":
     # A rate near 5% needs more seeds than a ratio of errors.
     seeds = range(asked.first, asked.first + 10 * asked.count)
     headings = "Null rejected at 5%", "Means covered", "Observations covered"
-    report(headings, gam_row, gams.SCENARIOS, asked.pattern, seeds)
+    report(headings, partial(rates_row, gams.rates), gams.SCENARIOS, asked.pattern, seeds)
+    headings = "Effects covered", "Null rejected at 5%"
+    report(headings, partial(rates_row, mixed.rates), mixed.SCENARIOS, asked.pattern, seeds)

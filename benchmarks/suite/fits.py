@@ -38,6 +38,20 @@ def gam_with_core():
     )
 
 
+def mixed(data, *terms, **options):
+    return on(tk.gam, data, "y", terms, **options)
+
+
+def with_levels(family):
+    data = inputs.smooths_and_levels(200_000, 20_000, counts=family == "poisson")
+    return mixed(data, *(tk.s(f"x{i}", k=20) for i in range(4)), tk.re("level"), family=family)
+
+
+def rated(*sizes):
+    table = tk.Table.from_long(inputs.ratings(*sizes), axes=["user", "item"], value="y")
+    return on(tk.additive, table, random=True)
+
+
 CASES = {
     "polish tiny": lambda: on(tk.median_polish, inputs.two_way(12, 7)),
     "polish square": lambda: on(tk.median_polish, inputs.two_way(2000, 2000)),
@@ -72,6 +86,22 @@ CASES = {
     "gam binary": lambda: gam(200_000, 8, "binomial"),
     "gam many smooths": lambda: gam(100_000, 20),
     "gam with a tensor": gam_with_core,
+    "random levels": lambda: with_levels("gaussian"),
+    "random levels, counts": lambda: with_levels("poisson"),
+    "random curves": lambda: mixed(
+        inputs.random_curves(100_000, 1000), tk.s("t", k=8), tk.fs("t", "level", k=8)
+    ),
+    "random field trial": lambda: mixed(
+        inputs.field_trial(60, 50),
+        tk.te("row", "col", k=20),
+        *map(tk.re, ["genotype", "row", "col"]),
+    ),
+    "random nested": lambda: mixed(
+        inputs.pupils(500_000, 25_000, 1000), tk.re("room"), tk.re("school")
+    ),
+    "random crossed, direct": lambda: rated(70_000, 3000, 1000),
+    "random crossed, iterative": lambda: rated(1_000_000, 50_000, 10_000),
+    "random complete": lambda: on(tk.additive, inputs.two_way(2000, 2000), random=True),
     "thin plate": lambda: on(tk.thin_plate, *inputs.points(10_000), k=100),
 }
 
@@ -97,7 +127,7 @@ class Fits:
 
 class Inference:
     params, param_names = (
-        ["select_rank", "nonadditivity", "anova", "predict", "standard_error"],
+        ["select_rank", "nonadditivity", "anova", "predict", "standard_error", "table errors"],
         ["call"],
     )
 
@@ -109,6 +139,7 @@ class Inference:
             "nonadditivity": on(tk.nonadditivity, x),
             "anova": tk.bilinear(x, 2).anova,
             "predict": on(smooth.predict, new),
+            "table errors": lambda: tk.additive(np.where(x > 2, np.nan, x)).standard_errors,
             "standard_error": on(smooth.standard_error, new),
         }[call]
 

@@ -1,6 +1,6 @@
 """Which terms make the core, and which the border."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,25 +55,35 @@ def _flops(chain: Sequence[Tier], n_border: int, n_terms: int) -> float:
     return float(n_border) ** 3 + 2 * chain[0].width * products
 
 
-def _chains(terms: Sequence[Term], solver: str, nesting: Nesting) -> list[Tier]:
+def _finest_first(terms: Iterable[Term]) -> list[Term]:
+    return sorted(terms, key=lambda term: (-_levels(term).size, repr(_levels(term).columns)))
+
+
+def _left(terms: Iterable[Term], tiers: Sequence[Tier]) -> list[Term]:
+    return [term for term in terms if all(term is not tier.term for tier in tiers)]
+
+
+def in_chains(terms: Iterable[Term], nesting: Nesting) -> list[Tier]:
+    """All of some terms that have a grouping."""
+    terms, tiers = _finest_first(terms), list[Tier]()
+    while left := _left(terms, tiers):
+        tiers += _largest_chain(left, nesting)
+    return tiers
+
+
+def _eliminated(terms: Sequence[Term], solver: str, nesting: Nesting) -> list[Tier]:
     least = _SMALLEST_CORE if solver == "auto" else 0
     grouped = [term for term in terms if term.grouping and (term.random or term.size >= least)]
-    grouped.sort(key=lambda term: (-_levels(term).size, repr(_levels(term).columns)))
-    tiers = _largest_chain(grouped, nesting)
-
-    def left() -> list[Term]:
-        return [term for term in grouped if all(term is not tier.term for tier in tiers)]
-
-    if solver == "auto" or any(term.size > _FEW for term in left()):
-        grouped = [term for term in grouped if term.size > _FEW]
-    if not left() or solver == "sparse":
+    tiers = _largest_chain(_finest_first(grouped), nesting)
+    crossed = [term for term in _left(grouped, tiers) if term.size > _FEW]
+    if solver == "iterative":
+        return tiers + in_chains(crossed or _left(grouped, tiers), nesting)
+    if not crossed or solver == "sparse":
         return tiers
-    n_border, crossed = sum(term.size for term in terms) - _size(tiers), left()
+    n_border = sum(term.size for term in terms) - _size(tiers)
     without = n_border - sum(term.size for term in crossed)
     saved = _flops(tiers, n_border, len(crossed)) - _flops(tiers, without, len(crossed))
-    while left() and (solver == "iterative" or saved > _EXACT_FLOPS):
-        tiers += _largest_chain(left(), nesting)
-    return tiers
+    return tiers + in_chains(crossed, nesting) if saved > _EXACT_FLOPS else tiers
 
 
 def core_of(
@@ -95,7 +105,7 @@ def core_of(
         if term.size >= least and term.name not in barred and own[term.penalty.axes].all()
     ]
     tensor = max(tensors, key=lambda term: term.size, default=None)
-    tiers = [] if solver == "banded" else _chains(terms, solver, nesting)
+    tiers = [] if solver == "banded" else _eliminated(terms, solver, nesting)
     if tensor and tensor.size >= _size(tiers):
         return TensorCore(tensor)
     if not tiers and solver != "auto":

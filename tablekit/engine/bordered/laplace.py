@@ -16,9 +16,11 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss, Working
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
+from tablekit.engine.bordered.arranging import in_chains
 from tablekit.engine.levels.core import HELD, LevelsCore
-from tablekit.engine.levels.forest import Forest, ForestFactor, Tier
+from tablekit.engine.levels.forest import Forest, ForestFactor
 from tablekit.engine.levels.gram import Reach
+from tablekit.engine.levels.nesting import Nesting
 from tablekit.linalg._krylov import conjugate_gradients
 
 if TYPE_CHECKING:
@@ -39,18 +41,18 @@ class _Slopes(Loss):
 
 
 def _factors(
-    model: "BorderedModel", equations: "Sums", lam: Array
-) -> list[tuple[slice, ForestFactor]]:
-    """Of the random terms' own matrix. In the border, each coefficient is a tree by itself."""
-    factors, diagonal, core = [], equations.gram.border.diagonal(), model.core
-    for term, own, penalties in zip(
-        model.terms[: model.n_border_terms], model.slices, model.lam_slices
-    ):
-        if term.random:
-            forest = Forest([Tier(term, None)])
-            data = np.zeros(len(forest.paths))
-            data[forest.starts[:-1]] = diagonal[own]
-            factors.append((own, ForestFactor(forest, data, term.ridges.at(lam[penalties]))))
+    model: "BorderedModel", nesting: Nesting, equations: "Sums", lam: Array
+) -> list[tuple[Array | slice, ForestFactor]]:
+    """Of the random terms' own matrix, for the border and the core; with their places."""
+    factors: list[tuple[Array | slice, ForestFactor]] = []
+    border, core = [i for i in model.random if i < model.n_border_terms], model.core
+    if border:
+        forest = Forest(in_chains((model.terms[i] for i in border), nesting))
+        order = [model.terms.index(tier.term) for tier in forest.tiers]
+        places = np.r_[tuple(model.slices[i] for i in order)]
+        data = equations.gram.border[places.repeat(np.diff(forest.starts)), places[forest.paths]]
+        penalties = forest.ridges.at(np.concatenate([lam[model.lam_slices[i]] for i in order]))
+        factors.append((places, ForestFactor(forest, data, penalties)))
     if isinstance(core, LevelsCore):
         held = core.forest.ridges.at(np.where(core.random, lam[-len(core.random) :], HELD))
         factor = ForestFactor(core.forest, equations.gram.core.forest, held)  # type: ignore[union-attr]
@@ -71,7 +73,9 @@ def tilted(
     The random effects stay at their mode, so the other coefficients feel the gradient both directly
     and through that mode, as in lme4's `glmer`.
     """
-    factors = _factors(model, equations, lam)
+    factors = _factors(
+        model, Nesting(source, model.columns, workers, model.parents), equations, lam
+    )
 
     def leverages(block: Block) -> Array:
         own = (f.leverages(*Reach.of(f.forest, model.columns, block.codes)) for _, f in factors)

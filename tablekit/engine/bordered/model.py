@@ -68,6 +68,7 @@ class BorderedModel(Model[BorderedGram]):
         self.border = self.whole = Border.of(terms[:count], np.concatenate([[], *lam[:count]]))
         own = core.wanted(np.concatenate(lam[count:])) if core else np.empty(0)
         self.wanted = np.concatenate([self.border.wanted, own])
+        self.parents: dict[tuple[Hashable, Hashable], Array | None] = {}  # as in `Nesting`
         self.random = [i for i, term in enumerate(terms) if term.random]
         self.tied = np.zeros(len(self.wanted), bool)
         for i in self.random:

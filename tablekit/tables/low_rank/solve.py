@@ -130,8 +130,8 @@ def solve(
         problem.family,
         float(problem.ridge),
         ambiguity,
-        Terms(0.0, [1.0 * ~levels for levels in counted])
-        if counted is not design.present
+        Terms(0.0, [1.0 * (there & ~own) for there, own in zip(design.present, counted)])
+        if not all(map(np.array_equal, counted, design.present))
         else None,
         shrinkage.variances * random,
         shrinkage.ridges * random,
