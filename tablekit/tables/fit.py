@@ -208,6 +208,8 @@ class TableFit(Inference):
         facts["note"] = "variances and errors rest on random probes" * (
             self._has_errors and self.approximate
         )
+        if self._table is not None and not self._has_errors and model.method != "median polish":
+            facts["note"] = "a table this large shows errors once standard_errors has been used"
         width = max(len(name) for name in facts if facts[name]) + 2
         lines = [f"{name:<{width}}{value}" for name, value in facts.items() if value]
         parts = [repr(self), "\n".join(filter(None, [*lines, self._shrunk_away]))]

@@ -24,9 +24,9 @@ from tablekit.tables.inference.statistics import Statistics, level_counts
 from tablekit.tables.model import OPEN, Model
 from tablekit.tables.terms import Data, Evaluator
 
-# Observations, times the squared number of parameters in a level, up to which a summary and a
-# saved fit work out errors that nobody has asked for yet.
-_AFFORDABLE = 2e5
+# Observations, times the squared number of parameters in a level, up to which errors that nobody
+# has asked for yet are worked out: a few megabytes in a file, and about a second in a summary.
+_SAVED, _SUMMARISED = 2e5, 5e6
 
 
 class Known(TypedDict, total=False):
@@ -110,10 +110,10 @@ class Inference(Fit):
                 self._known["statistics"] = Statistics.of(data, model, self.n_obs, edf)
         return self._known["statistics"]
 
-    def _settled(self) -> Known:
-        """With everything that does not cost much more than the fit did."""
+    def _settled(self, affordable: float = _SAVED) -> Known:
+        """With all there is to know, unless that is too costly."""
         cost = self.n_obs * (1 + self._model.n_kept) ** 2
-        cheap = self._is_balanced or "errors" in self._known or cost <= _AFFORDABLE
+        cheap = self._is_balanced or "errors" in self._known or cost <= affordable
         if self._table is not None and cheap:
             _ = self._level_counts, self._statistics
             _ = self._model.method == "median polish" or self._errors
@@ -125,7 +125,9 @@ class Inference(Fit):
 
     @property
     def _has_errors(self) -> bool:
-        known = "statistics" in self._settled() and ("errors" in self._known or self._is_balanced)
+        known = "statistics" in self._settled(_SUMMARISED) and (
+            "errors" in self._known or self._is_balanced
+        )
         return known and self._model.method != "median polish"
 
     @property
