@@ -36,7 +36,7 @@ def _stays_sparse(matrix: Matrix) -> bool:
 
 def _runs(rows: slice, width: int) -> list[slice]:
     """That stay in cache, but are long enough to outweigh a square result."""
-    runs = even_slices(rows.stop - rows.start, max(2**16 // width, 2 * width))
+    runs = even_slices(rows.stop - rows.start, max(2**16 // max(width, 1), 2 * width))
     return [slice(rows.start + run.start, rows.start + run.stop) for run in runs]
 
 
