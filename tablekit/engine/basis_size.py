@@ -8,8 +8,10 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
+from tablekit._core.sources.source import Source
 from tablekit.engine import solvers
 from tablekit.engine.irls import Fitted
+from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import Usage
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.bases import Basis, Cyclic, Factor, Placement, PSpline, Whittaker
@@ -52,18 +54,28 @@ class Sizer:
         return None
 
 
+class Grown(NamedTuple):
+    fitted: Fitted
+    settings: Settings
+    capped: bool  # whether a cap held a basis back
+
+
 def fit_growing(
-    sizers: Sequence[Sizer], run: Callable[[list[Term]], Fitted]
-) -> tuple[Fitted, bool]:
-    """Fit at the right sizes; also returns whether a cap held one back."""
+    sizers: Sequence[Sizer],
+    run: Callable[[list[Term], Settings], Fitted],
+    source: Source,
+    settings: Settings,
+    workers: int,
+) -> Grown:
+    """Fit at the right sizes."""
     for _ in range(_ROUNDS):
-        fitted = run([sizer.term for sizer in sizers])
+        fitted = run([sizer.term for sizer in sizers], settings)
         usages = [fitted.model.usage(fitted.solution, sizer.term) for sizer in sizers]
         if not sum(sizer.grow(usage, fitted.solver) for sizer, usage in zip(sizers, usages)):
             break
     equations = fitted.solution.equations
     if fitted.pearson * equations.n_obs <= 1e-6 * equations.squares:
-        return fitted, False  # an exact fit leaves no detail to follow
+        return Grown(fitted, settings, False)  # an exact fit leaves no detail to follow
     caps = [cap for sizer, usage in zip(sizers, usages) if (cap := sizer.binding_cap(usage))]
     for k, title in caps:
         checks.warn(
@@ -71,7 +83,7 @@ def fit_growing(
             "fit uses nearly all of it; pass a larger k to follow finer detail",
             checks.BasisSizeWarning,
         )
-    return fitted, bool(caps)
+    return Grown(fitted, settings, bool(caps))
 
 
 def planned_layout(specs: Sequence[Basis], sizes: Sequence[int]) -> TensorLayout:

@@ -236,14 +236,14 @@ def _smooth(
     def budget() -> Budget:
         return Budget(inputs.count_observations(source, threads))
 
-    def run(_: list[Term]) -> Fitted:
+    def run(_: list[Term], settings: Settings) -> Fitted:
         return fit_model(source, TensorModel(sizer.term, lam, levels), settings, threads, tick)
 
     require_room = partial(solvers.require_room, asked=settings.solver, gridded=not source.long)
     with table._naming_cells(), serial_blas, reporting(progress, "smooth") as tick:
         sizer = TensorSizer("smooth", range(len(specs)), specs, placements, budget, require_room)
         try:
-            fitted, capped = fit_growing([sizer], run)
+            fitted, settings, capped = fit_growing([sizer], run, source, settings, threads)
         except UndeterminedLevel as error:
             message, places = error.args
             named = []

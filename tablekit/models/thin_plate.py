@@ -8,7 +8,7 @@ from tablekit.engine.basis_size import Budget, ThinPlateSizer, fit_growing
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.irls import Fitted, fit_model
-from tablekit.engine.least_squares import MAX_ITER, TOL
+from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.models import inputs
 from tablekit.models.positions import split_columns
 from tablekit.models.results.thin_plate import ThinPlateFit
@@ -77,7 +77,7 @@ def thin_plate(
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
     source, axes = table._source, range(len(scales))
 
-    def run(terms: list[Term]) -> Fitted:
+    def run(terms: list[Term], settings: Settings) -> Fitted:
         model = BorderedModel(terms, [wanted], axes)
         fitted = fit_model(source, model, settings, threads, tick)
         if fitted.model.nullity < model.nullity:
@@ -91,7 +91,7 @@ def thin_plate(
     with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
         points, n_obs = inputs.distinct_points(source, threads, axes)
         sizer = ThinPlateSizer("the thin plate", axes, points, k, Budget(n_obs))
-        fitted, capped = fit_growing([sizer], run)
+        fitted, settings, capped = fit_growing([sizer], run, source, settings, threads)
     return ThinPlateFit._of(
         fitted, settings, _scales=scales, _capped=capped, **bound_to(table, workers)
     )

@@ -18,7 +18,7 @@ from tablekit.engine.bordered.arranging import SOLVERS
 from tablekit.engine.bordered.core import OpenCore
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.irls import Fitted, fit_model
-from tablekit.engine.least_squares import MAX_ITER, TOL
+from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.levels.estimability import require_estimable, require_own_share
 from tablekit.models import inputs
 from tablekit.models.gam import columns as reading
@@ -107,7 +107,7 @@ def gam(
     table, keys, scales = _read_data(columns, requests, roles)
     barred: set[str] = set()
 
-    def run(grown: list[Term]) -> Fitted:
+    def run(grown: list[Term], settings: Settings) -> Fitted:
         finished = [plan.finished(term) for plan, term in zip(plans, grown)]
         require_estimable(finished, builder.nesting, settings.family)
         lam = [np.resize(plan.lam, term.n_lam) for plan, term in zip(plans, finished)]
@@ -119,12 +119,13 @@ def gam(
             if solver != "auto" or model.terms[-1].size > MOST_DENSE:
                 raise
         barred.add(model.terms[-1].name)
-        return run(grown)
+        return run(grown, settings)
 
     with table._naming_cells(), serial_blas, reporting(progress, "gam") as tick:
         builder = Builder(requests, table._source, keys, scales, threads)
         plans = [Plan(Sizer(Intercept()), np.empty(0)), *map(builder.plan, requests)]
-        fitted, capped = fit_growing([plan.sizer for plan in plans], run)
+        sizers = [plan.sizer for plan in plans]
+        fitted, settings, capped = fit_growing(sizers, run, table._source, settings, threads)
         model = cast(BorderedModel, fitted.model)
         variances = model.variance_components(fitted.solution, 1.0)
         for i in model.random:
