@@ -179,7 +179,7 @@ def _finished(
         model=model,
         solution=solution,
         family=family,
-        pearson=float(squares / freedom) if freedom > 1e-6 else np.nan,
+        pearson=max(float(squares / freedom), fitter.least_scale) if freedom > 1e-6 else np.nan,
         score=fitter.criterion(equations).score(solution) if chosen else np.nan,
         n_obs=int(n_obs),
         converged=selected.converged and solution.solved,

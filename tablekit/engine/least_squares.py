@@ -58,6 +58,7 @@ class LeastSquares:
     ) -> None:
         self.model, self.settings, self.workers, self.tick = model, settings, workers, tick
         self.solver_name = settings.solver
+        self.least_scale = 0.0  # below which the noise cannot be told beside the random effects
 
     def equations(self, source: Source) -> AnyEquations:
         self.model, equations = first_equations(source, self.model, self.workers)
@@ -92,10 +93,12 @@ class LeastSquares:
         self, equations: AnyEquations, earlier: Solution | None = None, slack: float = 1.0
     ) -> Search:
         model, log_range = self.model, self.model.log_range(equations)
-        wanted, scale = model.wanted, None
+        wanted, scale = model.wanted, self.least_scale or None
         if self._ties_scale:
             scale = earlier.dispersion if earlier else equations.squares / equations.n_obs
-            scale = max(scale, 1e-13 * equations.squares / equations.n_obs, 1e-300)
+            scale = max(
+                scale, self.least_scale, 1e-13 * equations.squares / equations.n_obs, 1e-300
+            )
             wanted = np.where(model.tied, scale * wanted, wanted)
         criterion = self.criterion(equations, scale)
         return Search(
@@ -112,6 +115,9 @@ class LeastSquares:
         """The whole choice of `lam`, for weights that will not change."""
         max_iter = self.settings.max_iter
         selected = self.search(equations).run(max_iter)
+        if least := self.model.least_scale(selected.solution):
+            self.least_scale = least
+            selected = self.search(equations).run(max_iter)
         for _ in range(max_iter if self._ties_scale else 0):
             before = selected.solution
             selected = self.search(equations, before).run(max_iter, before.lam, thorough=False)

@@ -108,6 +108,10 @@ class Model(Generic[Gram]):
         """For the variances of random terms, if there are any. `scale` may be known."""
         return None
 
+    def least_scale(self, solution: Solution) -> float:
+        """If a variance dwarfs the noise too far for the search: a scale at which it does not."""
+        return 0.0
+
     def tilted(
         self,
         source: Source,

@@ -275,7 +275,9 @@ class Search:
             step = _step(hessian, gradient, excess, last if near else None, self.variances)
             allowed = values[-1] + criterion.noise(at)
             for _ in range(6):
-                moved = np.minimum(np.maximum(rho + step, self.low), self.high)
+                change = step.copy()
+                change[self.variances] = -np.log1p(-step[self.variances])
+                moved = np.minimum(np.maximum(rho + change, self.low), self.high)
                 trial = self.attempt(moved)
                 if trial and (not self.solver.exact or criterion.value(trial) <= allowed):
                     break
@@ -342,7 +344,7 @@ def _step(
 ) -> Array:
     """Newton's step, with the curvature that the last step met put in by the BFGS formula.
 
-    For `variances` it is taken in the variance and not in its log, so it can reach zero.
+    For `variances` it is the share by which the variance falls, so that it can reach zero.
     """
     from scipy.linalg.lapack import dposv
 
@@ -361,10 +363,17 @@ def _step(
         excess > 0.01, np.maximum(hessian.diagonal(), np.abs(gradient) / reach), 1e200
     )
     hessian.flat[:: len(gradient) + 1] = diagonal
-    _, step, failed = dposv(hessian, -gradient)
-    step = -gradient / diagonal if failed else step
-    step /= max(1, np.abs(step[~variances]).max(initial=0) / _LONGEST_STEP)
     # A variance that is two standard errors from zero does not go there in one step.
-    least = np.where(diagonal[variances] > 8, 0.1, 1e-10)
-    step[variances] = -np.log(np.maximum(1 - step[variances], least))
-    return np.asarray(step)
+    most = np.where(variances, np.where(diagonal > 8, 0.9, 1 - 1e-10), np.inf)
+    step, loose = np.zeros(len(gradient)), np.ones(len(gradient), bool)
+    while True:
+        pull = -(gradient + hessian @ (step * ~loose))[loose]
+        _, solved, failed = dposv(hessian[loose][:, loose], pull)
+        step[loose] = pull / diagonal[loose].clip(1e-300) if failed else solved
+        if step[worst := int(np.argmax(step / most))] <= most[worst]:
+            break
+        # The others must not count on a fall that cannot happen.
+        step[worst], loose[worst] = most[worst], False
+        if not loose.any():
+            break
+    return np.asarray(step / max(1, np.abs(step[~variances]).max(initial=0) / _LONGEST_STEP))

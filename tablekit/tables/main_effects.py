@@ -101,11 +101,13 @@ def _infinite_effects(data: Data, family: Loss, fixed: Sequence[bool]) -> list[A
         rest, found = data.without_levels(list(map(np.isinf, effects))), False
         for end, effect in [(0.0, -np.inf), (1.0, np.inf)][: 1 + binomial]:
             sums = rest.sums(Terms.none(len(effects), end), axes, totals=True)
+            if not sums.deviance:
+                raise ValueError(
+                    "the values in table are all at the ends of their range, so no fit is finite"
+                )
             for axis, pulls, weights in zip(axes, sums.pulls, sums.weights):
                 levels = (pulls[0] == 0) & (weights[0] > 0)
                 effects[axis][levels], found = effect, found or levels.any()
-        if not sums.n_obs:
-            raise ValueError("every value in table is at the end of its range, so no fit is finite")
         # Without those levels, others may be left with only zeros or only successes.
         if not found:
             break
@@ -151,4 +153,11 @@ def _by_engine(data: Data, design: Design, options: Options, tick: Callable[[], 
     )
     blocks = components.among(present)
     errors = general.General.of(found.model, fitted.solution, (), blocks, data.workers)
-    return Solution(model, design.n_obs, components, fitted.converged, fitted.n_iter, errors)
+    statistics = None
+    if family.least_squares:
+        # The engine's scale, which keeps the variances whole when there is next to no noise.
+        statistics = Statistics.of(data, model, design.n_obs, errors.edf)._replace(
+            scale=fitted.pearson
+        )
+    outcome = fitted.converged, fitted.n_iter
+    return Solution(model, design.n_obs, components, *outcome, errors, statistics)

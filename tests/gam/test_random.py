@@ -253,3 +253,39 @@ def test_two_large_fixed_factors_in_separate_blocks_are_least_squares(rng):
 @pytest.mark.parametrize("name", ["mixed, crossed", "mixed, table, random rows"])
 def test_intervals_for_effects_cover(name):
     assert 0.93 < mixed.rates(name, range(5000, 5030)).covered < 0.97
+
+
+def test_nearly_collinear_terms_reach_the_maximum():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        g, year = rng.integers(20, size=120), rng.integers(2000, 2020, 120) * 1.0
+        data = {"g": g, "year": year, "y": rng.normal(rng.normal(size=20)[g])}
+        fit = tk.gam(data, "y", ["year", tk.re("g"), tk.re("g", by="year")])
+        shapes = [same(g), same(g) * np.outer(year, year), np.eye(120)]
+        value = dense_reml(data["y"], np.c_[np.ones(120), year - 2010], shapes)
+        found = np.array([fit["re(g)"].variance, fit["re(g, by=year)"].variance, fit.scale])
+        steps = 0.02 * np.array([[1, 0, 0], [0, 2010**-2, 0], [0, 0, 1], [1, -(2010**-2), 0]])
+        assert value(found) < 1e-4 + min(value((found + s).clip(0)) for s in [*steps, *-steps])
+
+
+@pytest.mark.parametrize("noise", [0, 1e-7, 1e-5])
+def test_next_to_no_noise_leaves_the_variances_right(rng, noise):
+    row, col = rng.normal(size=30), 5 * rng.normal(size=8)
+    values = np.add.outer(row, col) + noise * rng.normal(size=(30, 8))
+    values[0, 0] = np.nan
+    fit = tk.additive(values, random=True)
+    assert_allclose(fit.variances, [row.var(ddof=1), col.var(ddof=1)], rtol=2e-3)
+    assert_allclose(fit.standard_error(99, 0) ** 2, row.var(ddof=1) * 31 / 30, rtol=2e-3)
+
+
+def test_a_known_label_in_another_type_is_not_taken_for_a_new_one(rooms):
+    table = tk.Table.from_long(rooms, axes=["room"], value="y")
+    for fit in (tk.gam(rooms, "y", [tk.re("room")]), tk.additive(table, random=True)):
+        with pytest.raises(TypeError, match="label '3', but the levels are of another type"):
+            fit.predict({"room": ["3"]})
+    assert np.isnan([fit.predict(None), *fit.predict([np.nan, None])]).all()
+
+
+def test_a_stratum_whose_one_level_a_fixed_term_takes_up_is_an_error(rooms):
+    with pytest.raises(ValueError, match="for one of the labels of its by"):
+        tk.gam(rooms.assign(first=rooms.school == 0), "y", ["first", tk.re("school", by="first")])

@@ -260,3 +260,17 @@ def test_a_large_saved_fit_keeps_its_errors_once_they_were_used(rng, tmp_path):
     fit.save(path)
     assert_allclose(tk.load(path).standard_errors[0], errors[0])
     assert path.stat().st_size < values.nbytes
+
+
+def test_a_new_levels_error_does_not_depend_on_a_slight_ridge():
+    table = tk.datasets.city_temperatures()
+    fits = (tk.bilinear(table, random="city", ridge=ridge) for ridge in (0, 0.1))
+    errors = [fit.standard_error("Jan", "new") for fit in fits]
+    assert_allclose(*errors, rtol=0.02)
+    assert_allclose(errors[0], np.std(table.values[0], ddof=1), rtol=0.25)
+
+
+def test_a_fit_of_nothing_has_a_summary(rng):
+    fit = tk.bilinear(values := table(rng), 0, main="none")
+    assert_allclose([fit.scale, fit.standard_error(0, 0)], [np.nanmean(values**2), 0], atol=1e-9)
+    assert "rank 0" in fit.summary()

@@ -71,6 +71,25 @@ def find_labels(known: Labels, wanted: Labels) -> Array:
     return np.array([position.get(label, -1) for label in wanted.tolist()], np.intp)
 
 
+def is_null(label: object) -> bool:
+    return label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT"))
+
+
+def refuse_disguised(known: Labels, new: Labels, argument: str) -> None:
+    """Labels that would count as new must not be known ones in another type."""
+    kinds = {np.asarray(known[:1]).dtype.kind, np.asarray(new[:1]).dtype.kind}
+    if not len(new) or kinds <= set("iuf") or kinds == {"U"}:
+        return
+    texts = {str(label).removesuffix(" 00:00:00"): label for label in known.tolist()}
+    for label in new.tolist():
+        zoned = getattr(label, "tzinfo", None) is not None and times.zone_of_labels(known) is None
+        if zoned or (not is_null(label) and str(label).removesuffix(" 00:00:00") in texts):
+            raise TypeError(
+                f"{argument} has the label {shown(label)}, but the levels are of another type, "
+                f"such as {shown(known[0])}; convert it to that"
+            )
+
+
 def repeated_label(labels: Labels) -> str | None:
     if is_from(labels, "pandas", "Index"):
         return None if labels.is_unique else shown(labels[labels.duplicated()][0])

@@ -232,8 +232,8 @@ class BorderedModel(Model[BorderedGram]):
             moments[:, place] = variance_components.by_moments(term.ridges, *given)
             counts[place] = np.bincount(term.ridges.owners, minlength=term.n_lam)
         variances, noise, faintest = moments
-        lam = (scale or np.nanmin(noise)) / variances.clip(1e-150 * noise)
-        return Starts(np.log(np.minimum(lam, faintest)), counts)
+        lam = (scale or np.nanmin(noise)) / variances.clip(1e-150 * noise + 1e-300)
+        return Starts(np.log(lam.clip(1e-300, faintest)), counts)
 
     def variance_components(self, solution: Solution, scale: float) -> Array:
         """For each `lam` of a random term; NaN for others, and where fixed terms hide it."""
@@ -247,6 +247,16 @@ class BorderedModel(Model[BorderedGram]):
             found = np.where(solution.traces[own] > 1e-8, scale / lam[own], np.nan)
             variances[own] = np.where(bounded[own], 0.0, found) if given is None else given
         return variances
+
+    def least_scale(self, solution: Solution) -> float:
+        if not self.random:
+            return 0.0
+        # The search ends 16 below the range.
+        least, lam = np.exp(self.log_range(solution.equations)[0] - 15.5), solution.lam
+        random = np.r_[tuple(self.lam_slices[i] for i in self.random)]
+        own = random[np.isnan(self.wanted[random]) & (lam[random] < least[random])]
+        variances = solution.roughness[own] / lam[own] / solution.traces[own].clip(1e-300)
+        return float(np.max(2 * least[own] * variances, initial=0))
 
     def tilted(
         self, source: Source, workers: int, at: tuple[Array, Loss], equations: Sums, lam: Array

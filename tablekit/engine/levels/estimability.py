@@ -43,8 +43,11 @@ def require_estimable(terms: Sequence[Term], nesting: Nesting, family: Loss) -> 
 
 
 def require_own_share(term: Term, variances: Array) -> None:
-    if np.isnan(variances).all():
+    """Random curves may leave their levels or slopes to fixed terms."""
+    inner, hidden = getattr(term, "inner", term), np.isnan(variances)
+    if isinstance(inner, Random) and hidden.reshape(len(inner.strata), -1).all(axis=1).any():
+        within = "" if hidden.all() else ", for one of the labels of its by"
         raise ValueError(
             f"the fixed terms take up every difference between the levels of the random term "
-            f"{term.name}, so it has no variance; drop it, or make those terms random"
+            f"{term.name}{within}, so it has no variance; drop it, or make those terms random"
         )

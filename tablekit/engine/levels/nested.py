@@ -112,7 +112,7 @@ def _pooled(cross: Cross, totals: Array, workers: int) -> tuple[Array, Array] | 
     """
     rows, border = cross.matrix.T, cross.border
     most = (products.cost(rows) + border.mixing_cost) / (
-        2 * products.SCATTERED * rows.shape[1] ** 2
+        2 * products.SCATTERED * max(rows.shape[1], 1) ** 2
     )
     if len(np.unique(totals)) > most:
         return None

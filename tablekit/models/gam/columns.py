@@ -9,7 +9,14 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array, is_from
-from tablekit._core.labels.axes import Axes, as_labels, find_labels, shown
+from tablekit._core.labels.axes import (
+    Axes,
+    as_labels,
+    find_labels,
+    is_null,
+    refuse_disguised,
+    shown,
+)
 from tablekit._core.labels.frames import as_series
 from tablekit._core.reading.dense import read_dense
 from tablekit._core.reading.long import encode
@@ -22,7 +29,6 @@ from tablekit.terms.coordinates import NotNumeric, Scale, by_label, scale_of_col
 from tablekit.terms.term import LabelColumn
 
 ROLES = ("response", "weights", "exposure", "offset")
-_NULLS = ("nan", "<NA>", "NaT")
 _DATE = re.compile(r"\s*\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NUMBER = re.compile(r"\s*[-+]?\d+(?P<mark>[.,]\d+)?\s*")
 
@@ -54,7 +60,7 @@ def holds_labels(column: Column) -> bool:
         column = np.array(column, object)
     if column.dtype.kind != "O" or is_lazy(column):
         return column.dtype.kind not in "fiuMm"
-    first = next((item for item in column if item is not None and str(item) not in _NULLS), 0)
+    first = next((item for item in column if not is_null(item)), 0)
     return isinstance(first, str | bytes | bool | np.bool_ | tuple)
 
 
@@ -118,6 +124,8 @@ def read_again(column: Column, scale: Scale, argument: str, unseen: str = "error
             f"{argument} has the level {shown(wanted[found.argmin()])}, which the fit has not "
             "seen; pass unseen='nan', or exclude the term"
         )
+    if unseen == "new" and len(wanted):
+        refuse_disguised(scale.labels, wanted[found < 0], argument)
     new = -1.0 - np.arange(len(found)) if unseen == "new" else np.nan
     numbers = np.where(found < 0, new, found)[codes]
     return numbers if null is None else np.where(null, np.nan, numbers)

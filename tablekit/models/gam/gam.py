@@ -143,8 +143,8 @@ def gam(
     for name in fit._without_finite_effects():
         checks.warn(
             f"a level of {name} has only zeros, or only successes, so its effect is infinite and "
-            "the term's effects mean nothing; the other levels' means and differences "
-            "hold. Merge that level with another, or drop it"
+            "the term's effects, and other terms' means, mean nothing; its other "
+            "levels' means and differences hold. Merge that level with another, or drop it"
         )
     if tangled:
         checks.warn(

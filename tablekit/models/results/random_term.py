@@ -65,7 +65,7 @@ class RandomEffectsFit(_RandomFit, LevelsFit):
         """``edf / (levels - 1)``: the share of the differences between levels that is believed."""
         traces = self._fit._solution.traces[self._fit._model.lam_slices[self._index]]
         shares = traces / (self._level_counts - 1).clip(1)
-        return self._by_stratum(shares * (self._components[:, 0] != 0))
+        return self._by_stratum(shares.clip(max=1) * (self._components[:, 0] != 0))
 
     def _listed(self) -> list[tuple[str, float, float]]:
         return []

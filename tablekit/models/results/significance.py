@@ -65,7 +65,10 @@ def of_fixed_term(report: Constraints, solution: Solution, coef: Array, i: int) 
     contrasts = null_space(untestable.T).T if untestable.size else np.eye(len(own))
     values = contrasts @ own
     covariance = _covariance(report, solution, i, contrasts)
-    statistic = float(values @ np.linalg.solve(covariance, values))
+    try:
+        statistic = float(values @ np.linalg.solve(covariance, values))
+    except np.linalg.LinAlgError:  # effects that have run away
+        return Test((np.nan,), 0)
     if not model.random:
         return Test((statistic,), df)
     independent = np.linalg.eigh(covariance)[1].T[:: -(-df // _SAMPLED)] @ contrasts

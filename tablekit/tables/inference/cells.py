@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.labels.axes import Axes, as_labels
+from tablekit._core.labels.axes import Axes, as_labels, is_null, refuse_disguised
 from tablekit._core.labels.grid import Grid
 from tablekit._core.reading.long import columns_of, encode, index_of, is_frame
 from tablekit._core.typing import Column, Labelled
@@ -28,10 +28,15 @@ def _codes(axes: Axes, axis: int, column: Column, random: bool, unseen: str) -> 
 
 
 def _found(axes: Axes, axis: int, labels: Column, random: bool, unseen: str) -> Array:
+    labels = as_labels([None] if labels is None else labels)
     if unseen == "error" and not random:
         return axes.positions(axis, labels, "predict", "; pass unseen='nan' to get NaN for it")
     found = axes.search(axis, labels, "predict")
-    return np.where(found < 0, NEW if random else UNKNOWN, found)
+    if not random:
+        return np.where(found < 0, UNKNOWN, found)
+    refuse_disguised(axes.levels(axis), labels[found < 0], "predict")
+    found[found < 0] = [UNKNOWN if is_null(label) else NEW for label in labels[found < 0]]
+    return found
 
 
 def _paired(found: Sequence[Array]) -> list[Array]:

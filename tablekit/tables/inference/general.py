@@ -163,4 +163,13 @@ class General:
     def of_cells(self, codes: Sequence[Array]) -> Array:
         count = len(codes[0])
         block = CodedBlock((slice(0, count),), with_factors(codes, self.factors), np.empty(count))
-        return Source.piece(self._writer, block)
+        variances = Source.piece(self._writer, block)
+        for new, known in ((0, 1), (1, 0)) if self.factors else ():
+            # A new level's scores are the average ones. Zeros would depend on the factors' origin.
+            if (averaged := (codes[new] < 0) & (codes[known] >= 0)).any():
+                variances[averaged] = self._of_all_means[known][codes[known][averaged]]
+        return variances
+
+    @cached
+    def _of_all_means(self) -> list[Array]:
+        return [self.of_means(0), self.of_means(1)]

@@ -12,6 +12,7 @@ from tablekit._core.sources.blocks import Block, masked
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import LeastSquares, Settings
+from tablekit.engine.levels.core import HELD
 from tablekit.engine.levels.estimability import require_estimable, require_own_share
 from tablekit.engine.levels.nesting import Nesting
 from tablekit.engine.solvers.protocol import Solution
@@ -146,6 +147,8 @@ def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solut
             lam.append(
                 np.array([fit.ridge or _SLIGHT * np.mean(other**2) * totals / size + 1e-300])
             )
+    if not terms:  # a fit of nothing at all
+        terms, lam = [Random(levels, variance=0.0)], [np.array([HELD])]
     fitter = LeastSquares(BorderedModel.of(terms, lam, nesting), Settings(), data.workers)
     equations, model = fitter.equations(nesting.source), fitter.model
     assert isinstance(model, BorderedModel)
