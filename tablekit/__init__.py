@@ -4,7 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tablekit import datasets, linalg
-from tablekit._core.checks import BasisSizeWarning, ConvergenceWarning, DisconnectedWarning
+from tablekit._core.checks import (
+    BasisSizeWarning,
+    ConvergenceWarning,
+    CorrelationWarning,
+    DisconnectedWarning,
+    DispersionWarning,
+)
 from tablekit._core.difference import Difference
 from tablekit._core.display import Report
 from tablekit._core.labels.grid import grid
@@ -35,11 +41,13 @@ if TYPE_CHECKING:
 __all__ = [
     "BasisSizeWarning",
     "ConvergenceWarning",
+    "CorrelationWarning",
     "Cubic",
     "Cyclic",
     "Decomposition",
     "Difference",
     "DisconnectedWarning",
+    "DispersionWarning",
     "Factor",
     "GamFit",
     "GroupedFit",

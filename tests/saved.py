@@ -6,6 +6,7 @@ are never written again.
 
 import datetime
 import sys
+import warnings
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,12 @@ FOLDER = Path(__file__).parent / "reference"
 
 def examples():
     """By name: a fit, and the data that its residuals need."""
+    # Some counts here are rounded curves, which have too little noise for their family.
+    with warnings.catch_warnings(action="ignore", category=tk.DispersionWarning):
+        return _examples()
+
+
+def _examples():
     import problems
 
     frame, (deaths, exposure) = tk.datasets.city_temperatures().to_pandas(), problems.mortality()

@@ -5,10 +5,10 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks.accuracy import gams, mixed, smoothers, tables
+from benchmarks.accuracy import gams, mixed, sizes, smoothers, tables
 from benchmarks.accuracy.scoring import score
 
-SCENARIOS = tables.SCENARIOS | smoothers.SCENARIOS
+SCENARIOS = tables.SCENARIOS | smoothers.SCENARIOS | sizes.SCENARIOS
 
 
 def row(seeds, name):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 FAR = 2.0  # times the oracle's error, beyond which a fit has failed
+WARNINGS = "ConvergenceWarning", "BasisSizeWarning", "CorrelationWarning"
 
 
 class Outcome(NamedTuple):
@@ -29,7 +30,7 @@ def score(scenario, seeds):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             ratio, wrong, coverage = scenario(np.random.default_rng(seed))
-        warned = any(one.category.__name__ == "ConvergenceWarning" for one in caught)
+        warned = any(one.category.__name__ in WARNINGS for one in caught)
         rows.append((ratio, (wrong or not ratio <= FAR) and not warned, warned, coverage))
     ratios, *rates = np.transpose(rows)
     return Score(np.median(ratios), ratios.max(), *np.mean(rates, axis=1))

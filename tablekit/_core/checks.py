@@ -31,6 +31,14 @@ class BasisSizeWarning(UserWarning):
     """The data hold finer detail than the largest basis that is chosen automatically."""
 
 
+class DispersionWarning(UserWarning):
+    """Counts or proportions vary clearly more, or less, than their family allows."""
+
+
+class CorrelationWarning(UserWarning):
+    """The noise seems to be correlated along a column, so a smooth may take it for signal."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first line outside tablekit."""
     frame: FrameType | None = sys._getframe()

@@ -1,18 +1,17 @@
 """How many coefficients each term gets: as asked, or as many as the data turn out to need."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.sources.source import Source
+from tablekit._core.threads import cached
 from tablekit.engine import solvers
-from tablekit.engine.irls import Fitted
-from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import Usage
+from tablekit.engine.sizing.binning import Ruler
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.bases import Basis, Cyclic, Factor, Placement, PSpline, Whittaker
 from tablekit.terms.radial_basis import nullity, truncated_basis
@@ -20,10 +19,13 @@ from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 from tablekit.terms.thin_plate import ThinPlate
 
-_GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more
+_GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more, while that is cheap
 _WARN_AT = 0.85  # and at this share, a cap is worth a warning
-_MOST_FLOPS = 6e9  # in a banded factorisation
-_ROUNDS = 12
+_CHEAP = 6e9  # operations in a banded factorisation
+_KNOTS = 2.0  # for each half wave that a spline follows well
+_MOST = 2e6  # coefficients
+_LONGEST = 1500  # an axis that is smoothed together with another
+_BINS = 2**21
 _ALL_KNOTS = 2000  # up to this many distinct points all serve as a thin plate's knots, as in mgcv
 _TOO_WIDE = (
     "x spans too wide a range for a thin plate to resolve its close points; "
@@ -36,7 +38,25 @@ class Budget(NamedTuple):
 
     n_obs: float
     first: float = np.inf
-    most: float = 2e6
+    most: float = _MOST
+
+
+class Freedom(NamedTuple):
+    """What the last fit shows of how far a term may grow."""
+
+    dense: bool  # whether it shares a dense block with other terms
+    banded: bool  # whether no other solver may take over
+    diagonal: bool
+    interpolates: bool  # whether it nearly does, so that only its residuals can ask for more
+
+
+class Axis(NamedTuple):
+    """One along which a term can have structure, in frequencies: half waves across its range."""
+
+    title: str
+    ruler: Ruler
+    covered: float
+    most: float  # that a larger basis could have
 
 
 class Sizer:
@@ -45,45 +65,51 @@ class Sizer:
     def __init__(self, term: Term) -> None:
         self.term = term
 
-    def grow(self, usage: Usage, solver: str) -> bool:
-        """Replace `term` by a larger one, if it needs more knots and may have them."""
+    def axes(self) -> list[Axis]:
+        """None, unless some size is open."""
+        return []
+
+    def lattices(self, n_obs: float, gridded: bool) -> list[tuple[int, ...]]:
+        """Numbers of bins: fine along all axes, and along each open one with the others coarse."""
+        axes, shapes = self.axes(), []
+        counts = np.array([axis.ruler.n_values for axis in axes], float)
+        finest = np.minimum(counts, [math.ceil(2 * axis.most) for axis in axes])
+        room = min(_BINS, counts.prod() if gridded else n_obs)
+        shapes.append(_shared_out(counts if gridded or len(axes) == 1 else finest, room))
+        for i, axis in enumerate(axes):
+            if axis.most > axis.covered and shapes[0][i] < finest[i]:
+                own = int(min(finest[i], max(room / 4, shapes[0][i])))
+                others = [min(n, one.covered) for n, one in zip(counts, axes) if one is not axis]
+                coarse = _shared_out(np.array(others), room / own)
+                shapes.append((*coarse[:i], own, *coarse[i:]))
+        return [shape for shape in dict.fromkeys(shapes) if math.prod(shape) > 2]
+
+    def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
+        """Replace `term` by a larger one, if it needs more knots and may have them.
+
+        The residuals have structure up to the frequencies in `reach`, if that has any.
+        """
         return False
 
-    def binding_cap(self, usage: Usage) -> tuple[int, str] | None:
-        """The size and title of a basis that needs more knots than it may have."""
-        return None
+    def hold(self, axis: int, size: float) -> bool:
+        """Keep an axis to this size at most. Returns whether that changed `term`."""
+        return False
+
+    def saturated(self, usage: Usage) -> list[int]:
+        """The axes that could be larger, and use nearly all their coefficients."""
+        return []
+
+    def size_along(self, axis: int) -> int:
+        return self.term.size
 
 
-class Grown(NamedTuple):
-    fitted: Fitted
-    settings: Settings
-    capped: bool  # whether a cap held a basis back
-
-
-def fit_growing(
-    sizers: Sequence[Sizer],
-    run: Callable[[list[Term], Settings], Fitted],
-    source: Source,
-    settings: Settings,
-    workers: int,
-) -> Grown:
-    """Fit at the right sizes."""
-    for _ in range(_ROUNDS):
-        fitted = run([sizer.term for sizer in sizers], settings)
-        usages = [fitted.model.usage(fitted.solution, sizer.term) for sizer in sizers]
-        if not sum(sizer.grow(usage, fitted.solver) for sizer, usage in zip(sizers, usages)):
-            break
-    equations = fitted.solution.equations
-    if fitted.pearson * equations.n_obs <= 1e-6 * equations.squares:
-        return Grown(fitted, settings, False)  # an exact fit leaves no detail to follow
-    caps = [cap for sizer, usage in zip(sizers, usages) if (cap := sizer.binding_cap(usage))]
-    for k, title in caps:
-        checks.warn(
-            f"k={k} for {title} is the most that is chosen automatically for these data, and the "
-            "fit uses nearly all of it; pass a larger k to follow finer detail",
-            checks.BasisSizeWarning,
-        )
-    return Grown(fitted, settings, bool(caps))
+def _shared_out(wanted: Array, room: float) -> tuple[int, ...]:
+    """As even as can be, with a product of at most `room`."""
+    sizes = np.ones(len(wanted), int)
+    for done, axis in enumerate(np.argsort(wanted)):
+        share = (room / sizes.prod()) ** (1 / (len(wanted) - done))
+        sizes[axis] = max(min(wanted[axis], share + 1e-9), 1)
+    return tuple(sizes.tolist())
 
 
 def planned_layout(specs: Sequence[Basis], sizes: Sequence[int]) -> TensorLayout:
@@ -109,7 +135,7 @@ class TensorSizer(Sizer):
         require_room: Callable[[TensorLayout], None],
     ) -> None:
         """The `budget` may cost a pass over the data, so it is asked only if a size is open."""
-        self.name, self.columns, self.specs, self.axes = name, columns, specs, axes
+        self.name, self.columns, self.specs, self.placements = name, columns, specs, axes
         self.require_room = require_room
         # The least and the greatest size of each axis.
         self.limits = [
@@ -121,42 +147,82 @@ class TensorSizer(Sizer):
             for spec, axis in zip(specs, axes)
         ]
         self.open = [axis for axis, (least, most) in enumerate(self.limits) if least < most]
-        self.longest = 100_000 if sum(not isinstance(s, Factor) for s in specs) == 1 else 1500
+        self.longest = _MOST if sum(not isinstance(s, Factor) for s in specs) == 1 else _LONGEST
+        self.grown: set[int] = set()
         sizes = [least for least, _ in self.limits]
         self.budget = budget() if self.open else Budget(0)
         if self.open:
             # Start large: a small basis cannot see the fine wave that would call for a larger one.
             flops = np.clip(2000.0 * self.budget.n_obs, 1e8, 1e9)
-            sizes = self._largest(sizes, self.open, 1000, self.budget.first, flops)
+            most = min(self.budget.n_obs / 2, self.budget.first, self.budget.most)
+            sizes = self._largest(sizes, dict.fromkeys(self.open, 1000), most, flops)
         self._compile(sizes)
 
     def _compile(self, sizes: Sequence[int]) -> None:
         if math.prod(sizes) * 4 ** len(sizes) > 2**20:
             self.require_room(planned_layout(self.specs, sizes))
-        bases = [spec._compile(k, axis) for spec, k, axis in zip(self.specs, sizes, self.axes)]
+        bases = [
+            spec._compile(k, axis) for spec, k, axis in zip(self.specs, sizes, self.placements)
+        ]
         self.term = Tensor(self.name, self.columns, bases)
 
     def _largest(
-        self, base: Sequence[int], growing: Sequence[int], top: int, most: float, flops: float
+        self, base: Sequence[int], wanted: Mapping[int, float], most: float, flops: float
     ) -> list[int]:
-        """`base`, with the growing axes raised together (up to `top`) as far as the caps allow."""
+        """`base`, with some axes raised together towards the sizes `wanted`, as the caps allow."""
+        tops = {axis: int(min(k, self.limits[axis][1], self.longest)) for axis, k in wanted.items()}
 
         def sizes(k: int) -> list[int]:
-            return [
-                max(own, min(k, self.limits[a][1])) if a in growing else own
-                for a, own in enumerate(base)
-            ]
+            return [max(own, min(k, tops.get(axis, 0))) for axis, own in enumerate(base)]
 
-        low, high, n_obs = 0, min(top, self.longest), self.budget.n_obs
+        low, high, n_obs = 0, max(tops.values()), self.budget.n_obs
         while low < high:
             middle = (low + high + 1) // 2
             layout = planned_layout(self.specs, sizes(middle))
-            fits = layout.size <= min(n_obs / 2, most, self.budget.most)
-            fits = fits and solvers.banded_flops(layout) <= flops
+            fits = layout.size <= most and solvers.banded_flops(layout) <= flops
             # A curve needs three knots, however few the data and many the axes.
             fits = fits or (middle <= 3 and layout.size < min(n_obs, 2500))
+            # And a few dozen residuals cannot be relied on to show a wave that three would miss.
+            fits = fits or (middle <= 5 and layout.size <= min(2 * n_obs, 25, self.budget.first))
             low, high = (middle, high) if fits else (low, middle - 1)
         return sizes(low)
+
+    @cached
+    def _rulers(self) -> list[Ruler]:
+        rulers = []
+        for column, spec, (_, distinct, *_) in zip(self.columns, self.specs, self.placements):
+            if isinstance(spec, Cyclic):
+                (start, end), seen = spec.period, distinct
+                count = len(np.unique((seen - start) % (end - start)))
+                rulers.append(Ruler(column, np.array([start, end]), count, end - start))
+            else:
+                rulers.append(Ruler.by_rank(column, distinct))
+        return rulers
+
+    def axes(self) -> list[Axis]:
+        found = []
+        for axis, (ruler, k) in enumerate(
+            zip(self._rulers, self.term.penalty.shape) if self.open else ()
+        ):
+            most: float = self.limits[axis][1] if axis in self.open else k
+            covered = k if k >= ruler.n_values else k / _KNOTS
+            # Beyond the longest axis, structure still calls for a warning.
+            most = min(most, 2 * self.longest) if most > k else covered
+            found.append(
+                Axis(self.placements[axis].title, ruler, math.ceil(covered), math.ceil(most))
+            )
+        return found
+
+    def size_along(self, axis: int) -> int:
+        return self.term.penalty.shape[axis]
+
+    def hold(self, axis: int, size: float) -> bool:
+        sizes, least = list(self.term.penalty.shape), self.limits[axis][0]
+        k = int(max(min(sizes[axis], size), least))
+        self.limits[axis], changed, sizes[axis] = (least, k), k < sizes[axis], k
+        if changed:
+            self._compile(sizes)
+        return changed
 
     def _used(self, usage: Usage) -> dict[int, float]:
         """How many degrees of freedom the fit would spend along each open axis alone."""
@@ -170,33 +236,55 @@ class TensorSizer(Sizer):
             for axis in axes
         }
 
-    def _needing_knots(self, used: dict[int, float]) -> list[int]:
-        sizes = self.term.penalty.shape
-        return [a for a in used if used[a] > _GROW_AT * sizes[a] and sizes[a] < self.limits[a][1]]
-
-    def grow(self, usage: Usage, solver: str) -> bool:
-        used, sizes = self._used(usage), self.term.penalty.shape
-        if not (needy := self._needing_knots(used)):
-            return False
-        # Axes with coefficients to spare make room for the others.
-        base = [
-            min(k, max(8, int(3 * used[a]))) if a in used and a not in needy else k
-            for a, k in enumerate(sizes)
+    def _using(self, share: float, used: Mapping[int, float]) -> list[int]:
+        """The axes that could be larger, and use this share of their penalised coefficients."""
+        bases = ((axis, self.term.bases[axis]) for axis in used)
+        return [
+            axis
+            for axis, basis in bases
+            if used[axis] - basis.nullity > share * (basis.size - basis.nullity)
+            and basis.size < self.limits[axis][1]
         ]
-        flops = np.inf if solver == "diagonal" else _MOST_FLOPS
-        larger = self._largest(base, needy, 2 * max(sizes[a] for a in needy), np.inf, flops)
-        if all(larger[axis] < min(1.1 * sizes[axis], self.limits[axis][1]) for axis in needy):
-            return False
-        self._compile(larger)
-        return True
 
-    def binding_cap(self, usage: Usage) -> tuple[int, str] | None:
-        used = self._used(usage)
-        for axis in self._needing_knots(used):
-            basis = self.term.bases[axis]
-            if used[axis] - basis.nullity > _WARN_AT * (basis.size - basis.nullity):
-                return basis.size, self.axes[axis].title
-        return None
+    def saturated(self, usage: Usage) -> list[int]:
+        return self._using(_WARN_AT, self._used(usage))
+
+    def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
+        used, sizes, n_obs = self._used(usage), self.term.penalty.shape, self.budget.n_obs
+        most = self.budget.most if freedom.dense else _MOST
+        busy = {axis: 2.0 * sizes[axis] for axis in self._using(_GROW_AT, used)}
+        seen = zip(range(len(sizes)), reach, self.axes())
+        # With little noise, even what a basis covers leaves a trace, so a step is never small.
+        shown = {
+            a: max(_KNOTS * top + 2, 1.5 * sizes[a]) for a, top, own in seen if top > own.covered
+        }
+        if not freedom.interpolates:
+            shown = {axis: busy[axis] for axis in self._using(_WARN_AT, used)} | shown
+        for wanted, room, flops in (
+            # What the residuals show is followed whichever solver that takes.
+            (busy | shown if shown else {}, 2 * n_obs, _CHEAP if freedom.banded else np.inf),
+            (busy, n_obs / 2, np.inf if freedom.diagonal else _CHEAP),
+        ):
+            if not (wanted := {a: k for a, k in wanted.items() if sizes[a] < self.limits[a][1]}):
+                continue
+            # Axes with coefficients to spare make room for the others.
+            spare = set(used) - set(wanted) - self.grown
+            base = [
+                min(k, max(8, int(3 * used[a]))) if a in spare else k for a, k in enumerate(sizes)
+            ]
+            larger = self._largest(base, wanted, min(room, most), flops)
+            if any(larger[a] >= min(1.1 * sizes[a], self.limits[a][1]) for a in wanted):
+                self.grown |= set(wanted)
+                return self._compiled_if_room(larger)
+        return False
+
+    def _compiled_if_room(self, sizes: Sequence[int]) -> bool:
+        try:
+            self.require_room(planned_layout(self.specs, sizes))
+        except ValueError:
+            return False
+        self._compile(sizes)
+        return True
 
 
 class ThinPlateSizer(Sizer):
@@ -228,14 +316,27 @@ class ThinPlateSizer(Sizer):
             raise ValueError(_TOO_WIDE)
         self.size, self.term = size, ThinPlate(self.name, self.columns, basis, roughness)
 
-    def grow(self, usage: Usage, solver: str) -> bool:
+    @cached
+    def _rulers(self) -> list[Ruler]:
+        return [
+            Ruler.by_rank(column, np.unique(x)) for column, x in zip(self.columns, self.points.T)
+        ]
+
+    def axes(self) -> list[Axis]:
+        if self.given:
+            return []
+        covered, most = (size ** (1 / len(self.columns)) for size in (self.size, len(self.points)))
+        covered = covered if self.size == len(self.points) else covered / _KNOTS**0.5
+        return [Axis(self.name, own, math.ceil(covered), math.ceil(most)) for own in self._rulers]
+
+    def saturated(self, usage: Usage) -> list[int]:
+        could = not self.given and self.size < len(self.points)
+        return [0] * (could and usage.edf > _WARN_AT * self.size)
+
+    def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
         if self.term.size < self.size // 2 and usage.edf > _GROW_AT * self.term.size:
             raise ValueError(_TOO_WIDE)
-        if self.size == self.most or usage.edf < _GROW_AT * self.size:
+        if self.size == self.most or (usage.edf < _GROW_AT * self.size and not reach):
             return False
         self._compile(min(2 * self.size, self.most))
         return True
-
-    def binding_cap(self, usage: Usage) -> tuple[int, str] | None:
-        binds = not self.given and self.size < len(self.points) and usage.edf > _WARN_AT * self.size
-        return (self.size, self.name) if binds else None

@@ -13,6 +13,7 @@ class SavedFamily(TypedDict):
     name: str
     theta: NotRequired[float]
     theta_estimated: NotRequired[bool]
+    dispersed: NotRequired[bool]
     sigma: NotRequired[float]
 
 
@@ -21,6 +22,8 @@ def write_family(loss: Loss) -> SavedFamily:
         return {"name": loss.name, "theta": loss.theta, "theta_estimated": loss.tol is not None}
     if isinstance(loss, Bisquare):
         return {"name": loss.name, "sigma": loss.sigma}
+    if loss.known_scale != FAMILIES[loss.name].known_scale:
+        return {"name": loss.name, "dispersed": True}
     return {"name": loss.name}
 
 
@@ -29,4 +32,6 @@ def read_family(saved: SavedFamily) -> Loss:
     if kind is NegativeBinomial:
         # A saved fit never estimates again, so any tolerance serves to say that it did.
         return NegativeBinomial(saved["theta"], TOL if saved.get("theta_estimated") else None)
+    if saved.get("dispersed"):
+        return kind().dispersed()
     return Bisquare(saved["sigma"]) if "sigma" in saved else kind()

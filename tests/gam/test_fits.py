@@ -151,6 +151,7 @@ def test_five_thousand_levels(rng):
 
 @pytest.mark.parametrize("solver", ["dense", "sparse"])
 @pytest.mark.parametrize("zeros", ["a", "c"])
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_a_level_of_zero_counts_leaves_the_others_right(data, solver, zeros):
     data.loc[data.g == zeros, "count"] = 0
     knots = np.linspace(0, 1, 8)
@@ -213,6 +214,7 @@ AWKWARD = {
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 @pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_awkward_columns_do_not_stop_the_fit(data, name, family):
     data = data.assign(
         one=0.1, zero=0.0, twice=2 * data.u + 1, rare=data.g.mask(data.index == 7, "r")
@@ -250,6 +252,7 @@ def test_columns_named_by_numbers(data):
     assert tk.gam(pd.DataFrame(data[["x", "y"]].to_numpy()), 1, [0])[0].edf == 1
 
 
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_bounds_for_single_trials_and_no_exposure(data):
     at = {"x": [0.25, 0.25, np.nan]}
     fit = tk.gam(data, "count", [tk.s("x")], family="poisson")

@@ -71,6 +71,7 @@ FORMS = {
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_every_form_of_data_gives_the_same_fit(data, tmp_path, form, family):
     data.loc[3, "x"] = data.loc[8, "v"] = np.nan
     given = FORMS[form](data, tmp_path)

@@ -122,6 +122,7 @@ def test_robust_with_an_offset(rng, model):
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson", "gamma", "binomial"])
 @pytest.mark.parametrize("smooth", [tk.smooth_points, tk.thin_plate])
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_pictures_allow_for_an_offset(rng, tmp_path, smooth, family):
     x, offset = np.linspace(0, 1, 60), rng.normal(size=60)
     y = inverse_link(family, np.sin(4 * x) + offset)

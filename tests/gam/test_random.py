@@ -164,6 +164,7 @@ def test_a_comparison_of_whole_plots_is_the_t_test_of_their_means(rng):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_a_variance_that_ends_at_zero_is_a_converged_fit(family):
     data = {"g": np.arange(200) // 4, "y": np.tile([1.0, 2, 5, 8], 50)}
     fit = tk.gam(data, "y", [tk.re("g")], family=family)

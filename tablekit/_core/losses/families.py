@@ -91,6 +91,9 @@ class Poisson(_Counts):
     def weights_and_slopes(self, mean: Array) -> tuple[Array, float]:
         return mean, 1.0
 
+    def dispersed(self) -> Loss:
+        return DispersedPoisson()
+
     def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
         from scipy.special import gammaln, xlogy
 
@@ -188,6 +191,9 @@ class Binomial(Loss):
     def weights_and_slopes(self, mean: Array) -> tuple[Array, Array]:
         return self.variance(mean), 1 - 2 * mean
 
+    def dispersed(self) -> Loss:
+        return DispersedBinomial()
+
     def unit_deviance(self, y: Array, mean: Array) -> Array:
         return 2 * (_log_ratio(y, mean) + _log_ratio(1 - y, 1 - mean))
 
@@ -224,6 +230,18 @@ class Binomial(Loss):
     def guess(self, block: Block) -> Array:
         trials = np.float64(1) if block.weights is None else block.weights
         return (trials * block.values + 0.5) / (trials + 1)
+
+
+@dataclass(frozen=True)
+class DispersedPoisson(Poisson):
+    """Unlike the quasi-Poisson family it keeps its likelihood, so that AIC can reject it."""
+
+    known_scale = False
+
+
+@dataclass(frozen=True)
+class DispersedBinomial(Binomial):
+    known_scale = False
 
 
 FAMILIES: dict[str, type[Loss]] = {

@@ -1,0 +1,119 @@
+"""Working residuals, summed in bins along the axes of each term."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.source import BLOCK, Source
+from tablekit.engine.irls import Fitted
+from tablekit.engine.model import TensorModel
+from tablekit.engine.tensor_equations import weighed
+from tablekit.terms.pieces import Pieces
+
+_EXACT = 256  # distinct values, up to which each has a place of its own on a ruler
+
+
+class Ruler(NamedTuple):
+    """Maps a column to the range 0 to 1, in which its knots are evenly spaced."""
+
+    column: Hashable
+    marks: Array  # evenly spaced in that range
+    n_values: int  # the column's distinct values
+    period: float = 0.0
+
+    @classmethod
+    def by_rank(cls, column: Hashable, distinct: Array) -> "Ruler":
+        """Between a few quantiles it is linear, so that a smooth curve stays smooth."""
+        count = len(distinct)
+        n_marks = count if count <= _EXACT else min(count // 32, _EXACT)
+        ranks = np.linspace(0, count - 1, n_marks)
+        below = ranks.astype(np.intp).clip(max=max(count - 2, 0))
+        gaps = distinct[np.minimum(below + 1, count - 1)] - distinct[below]
+        return cls(column, distinct[below] + (ranks - below) * gaps, count)
+
+    def places(self, x: Array) -> Array:
+        """With half a value's width to spare at each end. A missing value is at 0."""
+        marks, count = self.marks, len(self.marks) - 1
+        if not count:
+            return np.zeros(x.shape)
+        spare = 0.5 / self.n_values
+        step = (1 - 2 * spare * (not self.period)) / count
+        powers = np.column_stack([np.full(count, step), spare + step * np.arange(count)])
+        frames = np.column_stack([marks[:-1], 1 / np.diff(marks)])
+        line = Pieces(
+            marks[1:-1], frames, np.zeros(count, np.intp), powers[..., None], 1, self.period
+        )
+        return line.rows(np.ravel(x).astype(float, copy=False)).values.reshape(x.shape)
+
+    def centres(self, n_bins: int) -> Array:
+        shares = ((np.arange(n_bins) + 0.5) / n_bins * self.n_values - 0.5) / (
+            self.n_values - (not self.period)
+        )
+        return np.asarray(np.interp(shares, np.linspace(0, 1, len(self.marks)), self.marks))
+
+
+class Lattice(NamedTuple):
+    rulers: Sequence[Ruler]
+    shape: tuple[int, ...]
+    by: Hashable = None  # a column that multiplies the term
+
+
+class Binned(NamedTuple):
+    """Sums of weight times residual, and of weight."""
+
+    pulls: Array
+    weights: Array
+
+
+def binned(
+    source: Source, fitted: Fitted, lattices: Sequence[Lattice], workers: int
+) -> list[Binned]:
+    """In one pass."""
+    model, family = fitted.model, fitted.family
+    eta = model.predictor(fitted.solution.coef)
+    levels = model.space.levels if isinstance(model, TensorModel) else None
+    columns = list(getattr(model, "columns", range(source.ndim)))
+    rulers = {id(ruler): ruler for lattice in lattices for ruler in lattice.rulers}
+
+    def locator(ruler: Ruler) -> Callable[[Block], Array]:
+        axis = columns.index(ruler.column)
+        if levels is None:
+            return lambda block: ruler.places(block.codes[axis])
+        places = ruler.places(levels[axis])
+        return lambda block: np.asarray(places[block.codes[axis]])
+
+    locators = {key: locator(ruler) for key, ruler in rulers.items()}
+
+    def sums(block: Block) -> list[Array]:
+        residuals, weights, _ = family.working(block, eta(block))
+        given = (own if own is None else own.ravel() for own in (residuals, weights))
+        plain = weighed(next(given), next(given), True)[:2]  # type: ignore[arg-type]
+        places, found = {key: locate(block) for key, locate in locators.items()}, []
+        for own, shape, by in lattices:
+            bins = (
+                (places[id(ruler)] * n).astype(np.intp).clip(0, n - 1)
+                * math.prod(shape[axis + 1 :])
+                for axis, (ruler, n) in enumerate(zip(own, shape))
+                if n > 1
+            )
+            cells = np.broadcast_to(reduce(np.add, bins), residuals.shape).ravel()
+            pair = plain
+            if by is not None:
+                factor = np.nan_to_num(block.codes[columns.index(by)])
+                pair = plain[0] * factor, plain[1] * factor**2
+            found += [np.bincount(cells, amounts, math.prod(shape)) for amounts in pair]
+        return found
+
+    largest = max(math.prod(lattice.shape) for lattice in lattices)
+    cells = max(BLOCK // min(len(lattices), 8), largest // 2)
+    totals = reduce(lambda a, b: list(map(np.add, a, b)), source.map(sums, workers, cells=cells))
+    pairs = zip(lattices, totals[::2], totals[1::2])
+    return [
+        Binned(pulls.reshape(own.shape), weights.reshape(own.shape))
+        for own, pulls, weights in pairs
+    ]

@@ -1,0 +1,135 @@
+"""The spectrum of binned residuals: what a larger basis would gain, and what AR(1) noise would.
+
+Frequencies count half waves across an axis. Gains are falls in twice the negative log-likelihood.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit.engine.sizing.binning import Binned
+
+SIGNIFICANT = 16.0  # a gain that noise seldom reaches, at the best of all the bands
+_RHOS = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97])
+
+
+@cache
+def _edges(n: int) -> Array:
+    """Of bands that grow by a third."""
+    return np.unique(
+        np.append((4 / 3) ** np.arange(math.log(n, 4 / 3)), [0, n]).round().astype(np.intp)
+    )
+
+
+def _cosines(values: Array) -> Array:
+    from scipy.fft import dctn
+
+    return np.asarray(dctn(values, norm="ortho"))
+
+
+class Leftover(NamedTuple):
+    """The best band of frequencies beyond a basis."""
+
+    gain: float = 0.0
+    squares: float = 0.0  # of error that it would remove, at unit scale
+    reach: tuple[int, ...] = ()  # the frequency on each axis at which it ends
+
+
+class Correlation(NamedTuple):
+    gain: float = 0.0
+    rho: float = 0.0
+    edf: float = np.inf  # that a curve has once the noise is allowed for
+
+
+class Spectrum:
+    """Of residuals with `freedom` degrees of freedom and this variance at unit weight."""
+
+    def __init__(self, sums: Binned, variance: float, freedom: float) -> None:
+        self.sums, self.variance, self.freedom = sums, variance, freedom
+        seen = sums.weights > 0
+        self.scores = sums.pulls / np.sqrt(variance * np.where(seen, sums.weights, 1))
+        self.power = _cosines(self.scores) ** 2 * (seen.size / max(int(seen.sum()), 1))
+        squares = (self.scores**2).ravel()
+        # Empty bins, outliers and uneven noise all make neighbouring frequencies move together.
+        spread = squares.sum() ** 2 / (squares @ squares + 1e-300)
+        self.independence = min(3 * spread / squares.size, 1)
+        self.occupancy = np.count_nonzero(seen) / seen.size
+
+    def beyond(self, covered: Sequence[float], most: Sequence[float]) -> Leftover:
+        """The basis has the frequencies below `covered`, and could have those below the `most`."""
+        power, tops = self.power, []
+        for axis, (n, have, top) in enumerate(zip(self.power.shape, covered, most)):
+            edges = _edges(n)
+            ends = np.unique(
+                np.append(edges[1:], math.ceil(min(have, n))).clip(max=math.ceil(min(top, n)))
+            )
+            power = power[(slice(None),) * axis + (slice(ends[-1]),)]
+            power = np.add.reduceat(power, np.append(0, ends[:-1]), axis).cumsum(axis)
+            tops.append(ends)
+        counts = reduce(np.multiply.outer, tops) * 1.0
+        inside = np.ix_(
+            *(np.searchsorted(ends, np.minimum(ends, have)) for ends, have in zip(tops, covered))
+        )
+        power, counts = power - power[inside], counts - counts[inside]
+        mean = power / counts.clip(1)
+        # Structure in bins that are mostly empty is spread over more frequencies than it needs.
+        counts *= self.occupancy
+        rest = (self.freedom - counts * mean) / (self.freedom - counts).clip(1e-9)
+        usable = (mean > 1) & (counts < 0.8 * self.freedom)
+        mean = np.where(usable, mean, 1)
+        rest = np.where(usable, rest.clip(1e-3 / mean), 1)
+        gains = -counts * np.log(mean) - (self.freedom - counts) * np.log(rest)
+        best = np.unravel_index(gains.argmax(), gains.shape)
+        ratio = mean[best] / rest[best]
+        return Leftover(
+            float(gains[best]) * self.independence / self.occupancy,
+            float(counts[best] * (ratio - 1) ** 2 / ratio),
+            tuple(int(ends[i]) for ends, i in zip(tops, best)),
+        )
+
+    def along_lines(self, axis: int) -> Correlation:
+        """For a table: from the differences between lines, which a smooth leaves alone."""
+        power = np.moveaxis(self.power, axis, 0)
+        rough = power[(slice(None), *(slice(n // 2, None) for n in power.shape[1:]))]
+        pooled = rough.reshape(len(rough), -1).sum(axis=1)
+        rho = float(
+            pooled
+            @ np.cos(np.pi * (np.arange(len(pooled)) + 0.5) / len(pooled))
+            / (pooled.sum() + 1e-300)
+        )
+        significant = rough.size * self.independence * rho**2 > SIGNIFICANT and rho > 0
+        return (
+            Correlation(-self.freedom * math.log(1 - rho**2), rho) if significant else Correlation()
+        )
+
+    def in_series(self, curve: Array) -> Correlation:
+        """For one axis, with the fitted curve at its bins: by Whittle's likelihood.
+
+        The curve is put back since it may have taken up the noise.
+        """
+        n, edges = len(curve), _edges(len(curve))[2:]
+        if len(edges) < 6:
+            return Correlation()
+        line = np.linspace(-1, 1, n)
+        values = self.scores + curve * np.sqrt(self.sums.weights.mean() / self.variance)
+        values -= line * (line @ values) / (line @ line)
+        # The noise's spectrum changes most at high frequencies, so bands stay narrow there.
+        edges = np.union1d(edges, np.linspace(edges[0], n, 12).astype(np.intp))
+        counts, middles = np.diff(edges), np.sqrt(edges[:-1] * (edges[1:] - 1.0))
+        power = np.add.reduceat(_cosines(values) ** 2, edges[:-1])
+        cutoffs = np.geomspace(0.5, 2 * n, int(8 * math.log(4 * n)))
+        signal = (cutoffs[:, None] / middles) ** 4
+        rho = _RHOS[:, None, None]
+        noise = (1 - rho) ** 2 / (1 - 2 * rho * np.cos(np.pi * middles / n) + rho**2)
+        total = signal + noise
+        fits = np.log(total) @ counts + counts.sum() * np.log((1 / total) @ power + 1e-300)
+        i, j = np.unravel_index(fits.argmin(), fits.shape)
+        edf = 2 + (signal[j] / total[i, j]) @ counts
+        # A cycle raises the correlation too, but leaves a spectrum that AR(1) is far from.
+        free = counts @ np.log(power / counts + 1e-300) + counts.sum() * math.log(counts.sum())
+        misfit = max(fits[i, j] - free - len(counts), 0)
+        return Correlation((fits[0].min() - fits[i, j] - misfit) * self.independence, _RHOS[i], edf)

@@ -1,0 +1,99 @@
+"""Bases that grow as the residuals ask, and noise that they must not follow."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.signal import lfilter
+
+import tablekit as tk
+
+sys.path.append(str(Path(__file__).parents[2]))
+from benchmarks.accuracy import sizes
+from benchmarks.accuracy.scoring import score
+
+SLICE = ["weekly cycle", "two axes, 30 points", "three axes", "one fast axis", "gam, one fast term"]
+
+
+@pytest.mark.parametrize("name", SLICE)
+def test_default_sizes_are_near_the_best_given_one(name):
+    found = score(sizes.SCENARIOS[f"size, {name}"], range(1000, 1004))
+    assert found.median < 1.35 and found.worst < 2 and not found.warned
+
+
+@pytest.mark.parametrize("ndim", [1, 2, 3])
+def test_noise_about_a_plane_keeps_the_first_size_and_gives_no_warning(ndim):
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        x = rng.random((200, ndim))
+        assert tk.smooth_points(x, x[:, 0] + rng.standard_t(4, 200)).coef.size <= 100
+
+
+def test_a_long_cycle_in_a_gam_gets_a_core_of_its_own(rng):
+    hour, z = np.arange(30_000.0), rng.random(30_000)
+    truth = np.sin(2 * np.pi * hour / 20) + z**2
+    fit = tk.gam({"hour": hour, "z": z}, rng.normal(truth, 0.2), [tk.s("hour"), tk.s("z")])
+    assert np.std(fit.fitted() - truth) < 0.11
+
+
+def test_a_cap_that_binds_warns(rng):
+    x = np.column_stack([np.linspace(0, 1, 20_000), rng.integers(2, size=20_000) * 1.0])
+    with pytest.warns(tk.BasisSizeWarning, match="k=1500 for axis 0"):
+        tk.smooth_points(x, rng.normal(np.sin(3500 * x[:, 0]), 0.05))
+
+
+def wandering(rng, shape, rho=0.7):
+    return lfilter([1], [1, -rho], rng.normal(0, (1 - rho**2) ** 0.5, shape))
+
+
+def test_correlated_noise_is_named_once_in_a_series_and_along_a_tables_lines(rng):
+    wave = np.sin(np.linspace(0, 6, 400))
+    for values, axis in ((wave + wandering(rng, 400), 0), (wave + wandering(rng, (12, 400)), 1)):
+        with pytest.warns(tk.CorrelationWarning, match=f"axis {axis}.*correlation=") as caught:
+            tk.smooth_table(values)
+        assert len(caught) == 1
+
+
+def test_a_season_and_a_trend_leave_the_weather_alone(rng):
+    day = np.arange(3650.0)
+    season, trend = 10 * np.cos(2 * np.pi * day / 365), day / 3650
+    terms = [tk.s("of_year", basis=tk.Cyclic(period=(0, 365))), tk.s("day")]
+    with pytest.warns(tk.CorrelationWarning, match="'day'"):
+        fit = tk.gam({"day": day, "of_year": day}, season + trend + 4 * wandering(rng, 3650), terms)
+    assert fit["s(day)"].edf < 5 and np.std(fit.fitted() - season - trend) < 0.7
+
+
+def test_a_dispersion_that_is_not_one_is_used_unless_k_is_given(rng, tmp_path):
+    x = rng.random(500)
+    counts = rng.negative_binomial(3, 3 / (3 + np.exp(3 + np.sin(6 * x))))
+    with pytest.warns(tk.DispersionWarning, match="is used") as caught:
+        fit = tk.smooth_points(x, counts, family="poisson")
+    quasi = tk.smooth_points(x, counts, family="quasipoisson")
+    assert_allclose(fit.standard_error(), quasi.standard_error())
+    assert (
+        len(caught) == 1 and fit.aic > tk.smooth_points(x, counts, family="negative_binomial").aic
+    )
+    fit.save(tmp_path / "fit.npz")
+    assert_allclose(tk.load(tmp_path / "fit.npz").interval(x), fit.interval(x))
+    with pytest.warns(tk.DispersionWarning, match="still taken as 1"):
+        assert tk.smooth_points(x, counts, k=10, family="poisson").scale == 1
+
+
+def test_proportions_without_their_trials_are_followed(rng):
+    x = np.linspace(0, 1, 50)
+    truth = 0.3 + 0.1 * np.sin(6 * x)
+    with pytest.warns(tk.DispersionWarning, match="trials"):
+        fit = tk.smooth_points(x, rng.binomial(500, truth) / 500, family="binomial")
+    assert np.std(fit.fitted() - truth) < 0.015
+
+
+@pytest.mark.parametrize("level", [-3, 0, 4])
+def test_true_poisson_counts_seldom_warn(level):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for seed in range(20):
+            x = (rng := np.random.default_rng(seed)).random(300)
+            tk.smooth_points(x, rng.poisson(np.exp(level + 2 * np.sin(6 * x))), family="poisson")
+    assert not caught
