@@ -20,6 +20,7 @@ from tablekit.models import inputs
 from tablekit.models.positions import Positions, split_columns
 from tablekit.models.results.smooth import SmoothFit
 from tablekit.terms.bases import Basis, Factor, Placement, in_zone
+from tablekit.terms.shape import read_shapes, shaped
 from tablekit.terms.term import Term
 
 
@@ -30,6 +31,7 @@ def smooth_table(
     k: PerAxis = None,
     bases: PerAxis = None,
     lam: PerAxis = None,
+    shape: PerAxis = None,
     method: str = "reml",
     penalty: str | None = None,
     weights: TableLike = None,
@@ -65,6 +67,8 @@ def smooth_table(
     bases : Cubic, Cyclic, PSpline, Whittaker or Factor, per axis, optional
     lam : float, per axis, optional
         Fixed smoothing parameters, in the data's units. Entries of None are chosen.
+    shape : {"increasing", "decreasing", "convex", "concave"}, per axis, optional
+        Which the fit then has along that axis, everywhere in the box, on the link scale.
     method : {"reml", "gcv"}
         How `lam` is chosen.
     penalty : {"levels", "integral", "knots"}, optional
@@ -121,7 +125,8 @@ def smooth_table(
     specs, wanted = _read_options(table._axes, k, bases, lam, penalty, solver, not table._long)
     with table._naming_cells():
         located = inputs.locate_table(table, specs, coords, count_workers(workers))
-    return _smooth(located, specs, wanted, penalty or "levels", settings, workers, progress)
+    shapes = read_shapes(table._axes, specs, shape)
+    return _smooth(located, specs, wanted, shapes, penalty or "levels", settings, workers, progress)
 
 
 def smooth_points(
@@ -131,6 +136,7 @@ def smooth_points(
     k: PerAxis = None,
     bases: PerAxis = None,
     lam: PerAxis = None,
+    shape: PerAxis = None,
     method: str = "reml",
     penalty: str | None = None,
     weights: TableLike = None,
@@ -157,7 +163,7 @@ def smooth_points(
     y : array_like, shape (n,)
     penalty : {"integral", "levels", "knots"}, optional
         The default is ``"integral"``.
-    k, bases, lam, method, weights, family, exposure, offset, theta, robust
+    k, bases, lam, shape, method, weights, family, exposure, offset, theta, robust
         As in `smooth_table`.
     solver, tol, max_iter, rng, workers, progress
         Likewise.
@@ -195,7 +201,10 @@ def smooth_points(
     with table._naming_cells():
         distinct = inputs.distinct_coordinates(table._source, count_workers(workers))
     located = inputs.Located(Positions(table, None), scales, distinct)
-    return _smooth(located, specs, wanted, penalty or "integral", settings, workers, progress)
+    shapes = read_shapes(axes, specs, shape)
+    return _smooth(
+        located, specs, wanted, shapes, penalty or "integral", settings, workers, progress
+    )
 
 
 def _read_options(
@@ -218,6 +227,7 @@ def _smooth(
     located: inputs.Located,
     specs: Sequence[Basis],
     lam: Array,
+    shapes: Sequence[str | None],
     penalty: str,
     settings: Settings,
     workers: int | None,
@@ -237,7 +247,8 @@ def _smooth(
         return Budget(inputs.count_observations(source, threads))
 
     def run(_: list[Term], settings: Settings) -> Fitted:
-        return fit_model(source, TensorModel(sizer.term, lam, levels), settings, threads, tick)
+        model = TensorModel(shaped(sizer.term, shapes), lam, levels)
+        return fit_model(source, model, settings, threads, tick)
 
     require_room = partial(solvers.require_room, asked=settings.solver, gridded=not source.long)
     with table._naming_cells(), serial_blas, reporting(progress, "smooth") as tick:
