@@ -11,9 +11,11 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
+from tablekit._core.threads import cached
+from tablekit._core.typing import Matrix
 from tablekit.engine import solvers, tensor_equations
 from tablekit.engine.equations import Equations
-from tablekit.engine.solvers.protocol import Request, Solution, Solver
+from tablekit.engine.solvers.protocol import Cone, Request, ShapedSolver, Solution, Solver
 from tablekit.engine.tensor_equations import TensorGram
 from tablekit.engine.variance_components import Starts
 from tablekit.terms.tensor import Tensor
@@ -90,8 +92,37 @@ class Model(Generic[Gram]):
     def choose_solver(self, equations: Equations[Gram], request: Request) -> str:
         raise NotImplementedError
 
-    def solver(self, name: str, equations: Equations[Gram], workers: int, seed: int) -> Solver:
+    def free_solver(self, name: str, equations: Equations[Gram], workers: int, seed: int) -> Solver:
+        """One that knows nothing of shapes."""
         raise NotImplementedError
+
+    def solver(self, name: str, equations: Equations[Gram], workers: int, seed: int) -> Solver:
+        solver = self.free_solver(name, equations, workers, seed)
+        if self.inequalities is None:
+            return solver
+
+        def times(stack: Array) -> Array:
+            rows = np.ascontiguousarray(stack).reshape(-1, *self.shape)
+            return np.reshape([self.times(equations.gram, row) for row in rows], stack.shape)
+
+        return ShapedSolver(solver, Cone(self.inequalities, times))
+
+    @cached
+    def inequalities(self) -> Matrix | None:
+        """Those of all the terms, on the flat coefficients."""
+        blocks = [term.inequalities for term in self.terms]
+        if all(rows is None for rows in blocks):
+            return None
+        from scipy import sparse
+
+        pairs = zip(blocks, self.terms)
+        blocks = [sparse.csr_array((0, term.size)) if own is None else own for own, term in pairs]
+        return sparse.csr_array(sparse.block_diag(blocks))
+
+    def allows(self, coef: Array) -> bool:
+        """Whether coefficients have the terms' shapes, as nearly as a solution does."""
+        rows = self.inequalities
+        return rows is None or (rows @ coef.ravel()).min() >= -1e-10 * np.abs(coef).max()
 
     def evaluator(self, coef: Array) -> Writer:
         """A function that writes the linear predictor, without any offset."""
@@ -193,9 +224,11 @@ class TensorModel(Model[TensorGram]):
         return self.structure.value(lam, coef)
 
     def choose_solver(self, equations: Equations[TensorGram], request: Request) -> str:
-        return solvers.choose(request, isinstance(equations.gram, float), self.structure)
+        # A shape couples the modes that the diagonal solver keeps apart, but stays in the band.
+        apart = self.inequalities is None or request.solver == "diagonal"
+        return solvers.choose(request, apart and isinstance(equations.gram, float), self.structure)
 
-    def solver(
+    def free_solver(
         self, name: str, equations: Equations[TensorGram], workers: int, seed: int
     ) -> Solver:
         return solvers.SOLVERS[name](equations, self.structure, workers, seed)
@@ -207,4 +240,4 @@ class TensorModel(Model[TensorGram]):
         return partial(self.space.write, solution.covariance(), squared=True)
 
     def usage(self, solution: Solution, term: Term) -> Usage:
-        return Usage(solution.edf, solution.lam, solution.equations.weight)
+        return Usage(solution.edf + solution.lost(), solution.lam, solution.equations.weight)

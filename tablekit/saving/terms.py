@@ -5,12 +5,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypedDict, cast
 
 from tablekit._core.checks import Array
+from tablekit._core.labels.axes import Axes
 from tablekit.saving.bases import SavedBasis, read_basis, write_basis
 from tablekit.saving.document import Codec, Members, known
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.linear import Intercept, Slope
 from tablekit.terms.radial_basis import RadialBasis, nullity
 from tablekit.terms.random import Curve, Random
+from tablekit.terms.shape import read_shapes, shaped
 from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import LabelColumn, Term
 from tablekit.terms.thin_plate import ThinPlate
@@ -28,6 +30,7 @@ class SavedTerm(TypedDict, total=False):
     by_levels: "SavedTerm"
     capped: bool
     bases: list[SavedBasis]  # and so on, by kind
+    shapes: list[str | None]
     centre: Array
     span: float
     knots: Array
@@ -46,6 +49,17 @@ class FittedTerm(NamedTuple):
     term: Term
     coef: Array
     lam: Array
+
+
+def _write_tensor(term: Tensor) -> Members:
+    saved = {"bases": list(map(write_basis, term.bases))}
+    return {**saved, "shapes": list(term.shapes)} if term.shapes else saved
+
+
+def _read_tensor(saved: SavedTerm, name: str, columns: Columns) -> Term:
+    bases = list(map(read_basis, saved["bases"]))
+    shapes = read_shapes(Axes.bare((0,) * len(bases)), [b.spec for b in bases], saved.get("shapes"))
+    return shaped(Tensor(name, columns, bases), shapes)
 
 
 def _write_thin_plate(term: ThinPlate) -> Members:
@@ -99,11 +113,7 @@ TERMS: Mapping[str, Codec[Term]] = {
         _read_levels,
     ),
     "random": Codec(Random, _write_random, _read_random),
-    "tensor": Codec(
-        Tensor,
-        lambda term: {"bases": list(map(write_basis, term.bases))},
-        lambda saved, name, columns: Tensor(name, columns, list(map(read_basis, saved["bases"]))),
-    ),
+    "tensor": Codec(Tensor, _write_tensor, _read_tensor),
     "thin_plate": Codec(ThinPlate, _write_thin_plate, _read_thin_plate),
 }
 

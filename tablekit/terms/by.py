@@ -6,6 +6,8 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
+from tablekit._core.typing import Matrix
+from tablekit.linalg._tensor import sparse_kron
 from tablekit.terms.rows import Rows
 from tablekit.terms.tensor import Levels
 from tablekit.terms.term import Ridges, Term, TermModes, single
@@ -25,6 +27,10 @@ class Multiplied(Term):
     @property
     def modes(self) -> TermModes:
         return self.inner.modes
+
+    @property
+    def inequalities(self) -> Matrix | None:
+        return self.inner.inequalities
 
     @property
     def grouping(self) -> Levels | None:
@@ -65,6 +71,11 @@ class ByLevel(Term):
     @property
     def modes(self) -> TermModes:
         return self._modes
+
+    @property
+    def inequalities(self) -> Matrix | None:
+        rows = self.inner.inequalities
+        return None if rows is None else sparse_kron([np.eye(self.levels.size), rows])
 
     @property
     def constant(self) -> Array | None:

@@ -8,15 +8,18 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
+from tablekit._core.typing import Matrix
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Factor
 from tablekit.terms.rows import Rows
+from tablekit.terms.shape import inequalities
 from tablekit.terms.tensor_penalty import TensorPenalty
 from tablekit.terms.term import LabelColumn, Term, TermModes
 
 
 class Tensor(Term):
     smooth = True
+    shapes: Sequence[str | None] = ()  # for each axis, if any has one
 
     def __init__(self, name: str, columns: Sequence[Hashable], bases: Sequence[AxisBasis]) -> None:
         self.name, self.columns, self.bases = name, tuple(columns), bases
@@ -43,6 +46,10 @@ class Tensor(Term):
     @property
     def modes(self) -> TermModes:
         return self._modes
+
+    @property
+    def inequalities(self) -> Matrix | None:
+        return inequalities(self.bases, self.shapes) if self.shapes else None
 
     @property
     def _factors(self) -> list[tuple[Array, Array]]:

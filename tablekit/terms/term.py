@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.typing import Matrix
 from tablekit.terms.rows import Rows
 
 if TYPE_CHECKING:
@@ -66,6 +67,11 @@ class Term:
     @property
     def modes(self) -> TermModes:
         return TermModes(np.zeros((0, self.size)))
+
+    @property
+    def inequalities(self) -> Matrix | None:
+        """Sparse rows C, if the coefficients must obey ``C @ coef >= 0``."""
+        return None
 
     @property
     def grouping(self) -> "Levels | None":

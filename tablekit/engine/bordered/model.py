@@ -32,6 +32,7 @@ from tablekit.terms.by import ByLevel
 from tablekit.terms.term import Term
 
 Sums = Equations[BorderedGram]
+_UNDONE = 1e-3  # a shared trend gives about one; the error of a null direction, far less than this
 
 
 def _slices(sizes: Iterable[int]) -> list[slice]:
@@ -163,7 +164,24 @@ class BorderedModel(Model[BorderedGram]):
         other.core = self.core and self.core.determined(equations.gram.core, self._wanted_in_core)
         other.border, other.overlaps = other._null_system(equations).overlaps(self.border)
         other.totals = equations.gram.totals
+        if self.inequalities is not None:
+            other._require_own_shapes(equations)
         return other
+
+    def _require_own_shapes(self, equations: Sums) -> None:
+        """A shape means nothing if a direction that changes no fitted value can undo it."""
+        null = self.null(equations, np.random.default_rng(0))[:, 0]
+        for term, own in zip(self.terms, self.slices):
+            if (rows := term.inequalities) is None:
+                continue
+            undone = np.zeros(self.shape)
+            undone[own] = np.abs(rows @ null[own]).sum()
+            if self.size_of(equations, undone) > _UNDONE * self.size_of(equations, null):
+                raise ValueError(
+                    f"the shape of {term.name} would hold nothing, as the data leave its trend "
+                    "open: another term has the same trend, or a level has too few points. "
+                    "Drop that term or level, or the shape"
+                )
 
     def undetermined(self) -> Self:
         """The model with no direction held at zero."""
@@ -266,7 +284,7 @@ class BorderedModel(Model[BorderedGram]):
     def choose_solver(self, equations: Sums, request: Request) -> str:
         return self.core.choose_solver(request) if self.core else "dense"
 
-    def solver(self, name: str, equations: Sums, workers: int, seed: int) -> Solver:
+    def free_solver(self, name: str, equations: Sums, workers: int, seed: int) -> Solver:
         if not self.core:
             return BorderedSolver(equations, self.border, None, workers)
         own = self.core.solver(name, self._of_core(equations), workers, seed)

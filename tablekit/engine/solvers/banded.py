@@ -1,6 +1,7 @@
 """The direct solver: a banded Cholesky factor, and the band of its inverse."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.threads import cached
+from tablekit._core.typing import Matrix
 from tablekit._kernels import kronecker
 from tablekit.engine.equations import Undetermined
+from tablekit.engine.solvers.projection import Linear, Stiffener
 from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 from tablekit.linalg._banded import BandedCholesky
 
@@ -17,6 +20,8 @@ from tablekit.linalg._banded import BandedCholesky
 _REFINE = 1e6  # from here, solutions are corrected against the penalty's root
 _STIFF = 2e12  # and from here, the matrix is never formed
 _STIFF_EARLY = 1e9  # sooner where that costs little, or knots are extremely uneven
+# In operations of a dense factorisation: those of a rotation, and of passing over an answer.
+_ROTATION, _PASSES = 10, 50
 
 
 class BandedSolver(TensorSolver):
@@ -103,6 +108,25 @@ class BandedSolver(TensorSolver):
         return BandedSolution(self, lam)
 
 
+class _BandedSprings:
+    """Springs on rows within the band, in its order. Rotations keep the digits at any stiffness."""
+
+    def __init__(
+        self, solver: BandedSolver, free: BandedCholesky, rows: Matrix, stiffness: Array
+    ) -> None:
+        self.layout, self.gram, self.free = solver.penalty.layout, solver.gram, free
+        self.rows, self.stiffness = rows, stiffness
+        self.factor = free.updated(rows * np.sqrt(stiffness)[:, None])
+
+    def pull(self, gaps: Array) -> tuple[Array, Array]:
+        move = self.factor.solve(self.rows.T @ (self.stiffness * gaps))
+        return self.layout.from_band_order(move), self.stiffness * (gaps - self.rows @ move)
+
+    def lost(self, times: Linear) -> Array:
+        fall = self.layout.fold(self.free._inverse() - self.factor._inverse())
+        return np.full(self.layout.size, np.vdot(fall, self.gram) / self.layout.size)
+
+
 class BandedSolution(TensorSolution):
     def __init__(self, solver: BandedSolver, lam: Array) -> None:
         super().__init__(solver, lam)
@@ -134,6 +158,16 @@ class BandedSolution(TensorSolution):
 
     def covariance(self) -> Array:
         return self.penalty.layout.fold(self.factor._inverse())
+
+    def stiffener(self, rows: Matrix) -> Stiffener:
+        layout = self.penalty.layout
+        ordered, count = rows[:, np.argsort(layout.positions)].sorted_indices(), rows.shape[0]
+        spans = ordered.indices[ordered.indptr[1:] - 1] - ordered.indices[ordered.indptr[:-1]]
+        dense = count**3 / 3 + _PASSES * count * layout.size
+        rotated = _ROTATION * layout.size * (layout.bandwidth + 8) ** 2
+        if spans.max() > layout.bandwidth or dense < rotated:
+            return super().stiffener(rows)
+        return partial(_BandedSprings, self.solver, self.factor, ordered)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return self.solve(rng.standard_normal((count, *self.penalty.shape)), half=True)

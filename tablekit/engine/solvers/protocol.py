@@ -1,12 +1,15 @@
 """What selection and fits know of a solver."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.typing import Matrix
 from tablekit.engine.equations import Equations
+from tablekit.engine.solvers.projection import DenseSprings, Linear, Projection, Stiffener, project
 
 AnyEquations = Equations[Any]  # whose Gram matrix only its own solver reads
 
@@ -46,13 +49,54 @@ class Solver:
         raise NotImplementedError
 
 
+class Cone(NamedTuple):
+    """The coefficients that obey ``rows @ coef >= 0``."""
+
+    rows: Matrix
+    times: Linear  # X'WX
+
+
+class ShapedSolver(Solver):
+    """Another solver, whose solutions are held to a cone."""
+
+    def __init__(self, free: Solver, cone: Cone) -> None:
+        self.free, self.cone, self.exact = free, cone, free.exact
+
+    @property
+    def scan_workers(self) -> int:
+        return self.free.scan_workers
+
+    def resume(self, earlier: "Solution | None") -> None:
+        self.free.resume(earlier)
+
+    def factor(self, lam: Array) -> "Solution":
+        solution = self.free.factor(lam)
+        solution.cone = self.cone
+        return solution
+
+
+@dataclass(eq=False)
+class _Held:
+    """What a cone makes of the solution of some equations."""
+
+    equations: AnyEquations
+    projection: Projection | None
+    lost: Array | None = None
+
+
 class Solution:
-    """The system ``A = X'WX + sum of lam P`` at one `lam`."""
+    """The system ``A = X'WX + sum of lam P`` at one `lam`.
+
+    A `cone` changes `coef`, `edf` and `squares` alone. So the criterion for `lam` stays smooth, and
+    errors do not vanish where a shape holds the fit flat.
+    """
 
     equations: AnyEquations
     lam: Array
     exact: bool
     noise = 1e-9  # in its traces, and so the least tolerance that it can meet
+    cone: Cone | None = None
+    _held: _Held | None = None
 
     @property
     def solved(self) -> bool:
@@ -131,18 +175,49 @@ class Solution:
         """A cheaper way to the evidence where only this `lam` differs, if there is one."""
         return None
 
+    def stiffener(self, rows: Matrix) -> Stiffener:
+        """A function from D to a factor of ``A + rows' D rows``."""
+        return DenseSprings.on(rows, self._solve_flat)
+
+    def _solve_flat(self, rhs: Array) -> Array:
+        return self.solve(rhs.reshape(-1, *self.equations.rhs.shape)).reshape(rhs.shape)
+
+    @property
+    def projection(self) -> Projection | None:
+        """Onto the cone, if the solution lies outside it. Only a chosen `lam` pays for this."""
+        if self.cone is None:
+            return None
+        if self._held is None or self._held.equations is not self.equations:  # see `with_rhs`
+            free = (self.equations.origin + self.step).ravel()
+            found = project(self.cone.rows, free, self._solve_flat, self.stiffener)
+            self._held = _Held(self.equations, found)
+        return self._held.projection
+
+    def lost(self, coefficients: slice = slice(None)) -> float:
+        """The degrees of freedom that the cone takes from the coefficients of some terms."""
+        if not (self.cone and (found := self.projection) and (held := self._held)):
+            return 0.0
+        if held.lost is None:
+            held.lost = found.springs.lost(self.cone.times)
+        return float(held.lost[coefficients].sum())
+
     @property
     def coef(self) -> Array:
-        return np.asarray(self.equations.origin + self.step)
+        coef, found = np.asarray(self.equations.origin + self.step), self.projection
+        return coef + found.move.reshape(coef.shape) if found else coef
 
     @property
     def edf(self) -> float:
-        return self.nullity + float(self.traces.sum())
+        return self.nullity + float(self.traces.sum()) - self.lost()
 
     @property
     def squares(self) -> float:
         """Of the weighted residuals, which cancellation spoils if the fit is nearly exact."""
-        return self.equations.squares - self.explained - self.total_roughness
+        squares = self.equations.squares - self.explained - self.total_roughness
+        if not (self.cone and (found := self.projection)):
+            return squares
+        pushed = self.cone.times((2 * self.step.ravel() + found.move)[None])[0]
+        return squares + float(found.move @ (pushed - 2 * self.equations.rhs.ravel()))
 
     @property
     def dispersion(self) -> float:

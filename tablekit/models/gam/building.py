@@ -24,6 +24,7 @@ from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.coordinates import Scale
 from tablekit.terms.linear import Slope
 from tablekit.terms.random import Curve, Random
+from tablekit.terms.shape import read_shapes, shaped
 from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import LabelColumn, Term
 
@@ -43,6 +44,7 @@ class Request(NamedTuple):
     bases: Sequence[Basis]
     lam: Array
     ready: Term | None = None  # a term of the user's own class
+    shapes: Sequence[str | None] = ()
 
     @property
     def needs(self) -> tuple[Hashable, ...]:
@@ -103,7 +105,8 @@ def _request(term: object, columns: Mapping[Hashable, Column]) -> Request:
         axes = Axes((0,) * len(names), (None,) * len(names), names)
         bases = inputs.read_bases(axes, spec.k, spec.bases, spec.penalty)
         keys = (LabelColumn(n) if isinstance(b, Factor) else n for n, b in zip(names, bases))
-        return Request(spec, tuple(keys), by, bases, inputs.read_lam(axes, spec.lam))
+        lam, shapes = inputs.read_lam(axes, spec.lam), read_shapes(axes, bases, spec.shape)
+        return Request(spec, tuple(keys), by, bases, lam, shapes=shapes)
     except (TypeError, ValueError) as error:
         raise type(error)(f"in the term {spec.name}, {error}") from None
 
@@ -178,11 +181,14 @@ class Builder:
         except ValueError as error:
             named = name in str(error)
             raise ValueError(str(error) if named else f"in the term {name}, {error}") from None
-        if levels:
-            return Plan(sizer, request.lam, partial(ByLevel, levels=levels))
-        if by is None:
-            return Plan(sizer, request.lam)
-        return Plan(sizer, request.lam, partial(Multiplied, by=by))
+
+        def finished(term: Term) -> Term:
+            term = shaped(term, request.shapes) if isinstance(term, Tensor) else term
+            if levels:
+                return ByLevel(term, levels)
+            return term if by is None else Multiplied(term, by)
+
+        return Plan(sizer, request.lam, finished)
 
     def _random(self, request: Request) -> Plan:
         spec, by, column = request.spec, request.by, request.keys[0]

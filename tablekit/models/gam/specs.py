@@ -20,6 +20,7 @@ class TermSpec:
     k: PerAxis = None
     bases: PerAxis = None
     lam: PerAxis = None
+    shape: PerAxis = None
     penalty: str | None = None
     variance: float | None = None
 
@@ -138,6 +139,7 @@ def s(
     k: int | None = None,
     basis: Basis | None = None,
     lam: float | None = None,
+    shape: str | None = None,
     by: Hashable = None,
     name: str | None = None,
 ) -> TermSpec:
@@ -153,6 +155,8 @@ def s(
         For one column; `Cubic` by default.
     lam : float, optional
         A fixed smoothing parameter, in the data's units.
+    shape : {"increasing", "decreasing", "convex", "concave"}, optional
+        For one column: which the smooth then has, on the link scale.
     by : str, optional
         A numeric column multiplies the smooth. A column of labels gives each of its levels a
         smooth of its own, with its own mean and `lam`.
@@ -166,7 +170,9 @@ def s(
     """
     if basis is not None and len(columns) > 1:
         raise ValueError("s of several columns is a thin plate, and takes no basis; use te")
-    return TermSpec("s", columns, by=by, given_name=name, k=k, bases=basis, lam=lam)
+    if shape is not None and len(columns) > 1:
+        raise ValueError("s of several columns is a thin plate, and takes no shape; use te")
+    return TermSpec("s", columns, by=by, given_name=name, k=k, bases=basis, lam=lam, shape=shape)
 
 
 def te(
@@ -174,6 +180,7 @@ def te(
     k: PerAxis = None,
     bases: PerAxis = None,
     lam: PerAxis = None,
+    shape: PerAxis = None,
     penalty: str | None = None,
     by: Hashable = None,
     name: str | None = None,
@@ -183,7 +190,7 @@ def te(
     Parameters
     ----------
     *columns : str
-    k, bases, lam, penalty : optional
+    k, bases, lam, shape, penalty : optional
         As in `smooth_points`.
     by, name : str, optional
         As in `s`.
@@ -194,5 +201,13 @@ def te(
     'te(row, col)'
     """
     return TermSpec(
-        "te", columns, by=by, given_name=name, k=k, bases=bases, lam=lam, penalty=penalty
+        "te",
+        columns,
+        by=by,
+        given_name=name,
+        k=k,
+        bases=bases,
+        lam=lam,
+        shape=shape,
+        penalty=penalty,
     )
