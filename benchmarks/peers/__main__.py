@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from benchmarks.peers import gams, machine, mixed, smoothers, tables
+from benchmarks.peers import gams, machine, mixed, shapes, smoothers, tables
 from benchmarks.peers.timing import best
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -13,7 +13,8 @@ parser.add_argument("pattern", nargs="?", default="", help="run the cases that m
 pattern = parser.parse_args().pattern
 
 print("| Work | Peer | tablekit, ms | Peer, ms | Ratio | Difference |\n" + "|---" * 6 + "|")
-for work, peer, case in tables.CASES + smoothers.CASES + gams.CASES + mixed.CASES + machine.CASES:
+modules = tables, smoothers, gams, shapes, mixed, machine
+for work, peer, case in (case for module in modules for case in module.CASES):
     if not re.search(pattern, work):
         continue
     try:
