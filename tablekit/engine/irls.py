@@ -112,6 +112,10 @@ class _Reweighted:
         return Proposal(coef.ravel(), gain, settled)
 
     def penalty(self, point: Array) -> float:
+        if not self.model.allows(point):
+            return (
+                np.inf
+            )  # extrapolation can leave a shape, and no step back would look like a gain
         step = point.reshape(self.model.shape) - self.solution.equations.origin
         linear = 0.0 if self.slope is None else float(self.slope @ step)
         return self.model.penalty(self.solution.lam, step) + linear
@@ -175,6 +179,7 @@ def _finished(
         at = solution.coef, family
         squares = model.accumulate(source, fitter.workers, at, equations.gram)[0].squares
     freedom, chosen = equations.n_obs - solution.edf, np.isnan(model.wanted).any()
+    held = solution.projection
     return Fitted(
         model=model,
         solution=solution,
@@ -182,7 +187,7 @@ def _finished(
         pearson=float(squares / freedom) if freedom > 1e-6 else np.nan,
         score=fitter.criterion(equations).score(solution) if chosen else np.nan,
         n_obs=int(n_obs),
-        converged=selected.converged and solution.solved,
+        converged=selected.converged and solution.solved and (not held or held.solved),
         n_iter=selected.n_iter,
         solver=fitter.solver_name,
     )

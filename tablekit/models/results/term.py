@@ -52,6 +52,7 @@ class TermFit:
         fit, i = self._fit, self._index
         with serial_blas:
             penalised = float(fit._solution.traces[fit._model.lam_slices[i]].sum())
+            penalised -= fit._solution.lost(self._own)
         return penalised + fit._model.free_directions(i) - fit._report.given_up[i]
 
     @cached
