@@ -7,4 +7,4 @@ cython-lint src/*.pyx src/*.pxd src/*.pxi tablekit/*.pxd examples/extension/*.py
 mypy
 # The linter must find the source folder, not the editable install's view of it.
 MESONPY_EDITABLE_SKIP=$(printf "%s:" "$PWD"/build/cp*) lint-imports --no-cache
-pytest -q
+pytest -q -n auto --maxprocesses 4 --dist loadfile

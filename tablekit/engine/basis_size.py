@@ -47,7 +47,6 @@ class Freedom(NamedTuple):
     dense: bool  # whether it shares a dense block with other terms
     banded: bool  # whether no other solver may take over
     diagonal: bool
-    interpolates: bool  # whether it nearly does, so that only its residuals can ask for more
 
 
 class Axis(NamedTuple):
@@ -258,8 +257,7 @@ class TensorSizer(Sizer):
         shown = {
             a: max(_KNOTS * top + 2, 1.5 * sizes[a]) for a, top, own in seen if top > own.covered
         }
-        if not freedom.interpolates:
-            shown = {axis: busy[axis] for axis in self._using(_WARN_AT, used)} | shown
+        shown = {axis: 1.5 * sizes[axis] for axis in self._using(_WARN_AT, used)} | shown
         for wanted, room, flops in (
             # What the residuals show is followed whichever solver that takes.
             (busy | shown if shown else {}, 2 * n_obs, _CHEAP if freedom.banded else np.inf),

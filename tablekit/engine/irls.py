@@ -113,9 +113,8 @@ class _Reweighted:
 
     def penalty(self, point: Array) -> float:
         if not self.model.allows(point):
-            return (
-                np.inf
-            )  # extrapolation can leave a shape, and no step back would look like a gain
+            # Extrapolation can leave a shape, and no step back would look like a gain.
+            return np.inf
         step = point.reshape(self.model.shape) - self.solution.equations.origin
         linear = 0.0 if self.slope is None else float(self.slope @ step)
         return self.model.penalty(self.solution.lam, step) + linear

@@ -51,8 +51,8 @@ def smooth_table(
     """Smooth a table with a tensor-product penalised spline, one `lam` per axis.
 
     The fit minimises the weighted sum of squares (or the deviance) plus, for each axis, `lam`
-    times its roughness. A Gaussian fit reads the table once; the rest of the cost depends on the
-    number of coefficients alone.
+    times its roughness. A Gaussian fit reads the table once at a given `k`, and otherwise twice
+    for each size that it tries; the rest of the cost depends on the number of coefficients alone.
 
     Options marked *per axis* take one value for all axes, a sequence, or a dict by axis name.
 

@@ -135,6 +135,7 @@ def test_solvers_agree(solver):
 @pytest.mark.parametrize(
     "family", ["poisson", "quasipoisson", "binomial", "gamma", "negative_binomial"]
 )
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_families_reach_the_optimum(family):
     (x, eta), rng = points(), np.random.default_rng(1)
     draws = {"binomial": rng.binomial(1, expit(2 * eta)), "gamma": rng.gamma(4, np.exp(eta))}

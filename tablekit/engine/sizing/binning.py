@@ -70,12 +70,17 @@ class Binned(NamedTuple):
     weights: Array
 
 
+def free_coefficients(fitted: Fitted) -> Array:
+    """Without any shape, since a wrong one leaves structure that no basis would remove."""
+    return np.asarray(fitted.solution.equations.origin + fitted.solution.step)
+
+
 def binned(
     source: Source, fitted: Fitted, lattices: Sequence[Lattice], workers: int
 ) -> list[Binned]:
     """In one pass."""
     model, family = fitted.model, fitted.family
-    eta = model.predictor(fitted.solution.coef)
+    eta = model.predictor(free_coefficients(fitted))
     levels = model.space.levels if isinstance(model, TensorModel) else None
     columns = list(getattr(model, "columns", range(source.ndim)))
     rulers = {id(ruler): ruler for lattice in lattices for ruler in lattice.rulers}

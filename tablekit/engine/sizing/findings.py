@@ -11,11 +11,12 @@ from tablekit.engine.basis_size import Axis, Sizer
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import TensorModel, Usage
-from tablekit.engine.sizing.binning import Lattice, Ruler, binned
+from tablekit.engine.sizing.binning import Lattice, Ruler, binned, free_coefficients
 from tablekit.engine.sizing.spectrum import SIGNIFICANT, Correlation, Leftover, Spectrum
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.rows import expand
 from tablekit.terms.tensor import Tensor
+from tablekit.terms.term import Term
 
 _MATERIAL = 0.15  # of the fit's own squared error
 _LEAST_RHO = 0.25  # below which standard errors are within 30% of the truth
@@ -41,9 +42,14 @@ class Finding(NamedTuple):
         return self.axes[axis].title, self.correlations[axis]
 
 
+def _fitted_term(sizer: Sizer, fitted: Fitted) -> Term:
+    """With any `by` or shape."""
+    return next(own for own in fitted.model.terms if own.name == sizer.term.name)
+
+
 def _lattices(sizer: Sizer, fitted: Fitted, gridded: bool) -> list[Lattice]:
     """A `by` of labels is one more axis."""
-    term = next(own for own in fitted.model.terms if own.name == sizer.term.name)
+    term = _fitted_term(sizer, fitted)
     if term.random or not sizer.axes():
         return []
     rulers, copies = [axis.ruler for axis in sizer.axes()], tuple[int, ...]()
@@ -58,16 +64,17 @@ def _lattices(sizer: Sizer, fitted: Fitted, gridded: bool) -> list[Lattice]:
 def _correlations(
     sizer: Sizer, fitted: Fitted, spectrum: Spectrum, gridded: bool
 ) -> dict[int, Correlation]:
-    model, term, axes = fitted.model, sizer.term, sizer.axes()
-    if not isinstance(term, Tensor) or not any(own is term for own in model.terms):
+    """In a series, or along the lines of a table."""
+    model, term, shape = fitted.model, _fitted_term(sizer, fitted), spectrum.power.shape
+    if not isinstance(term, Tensor):
         return {}
-    if len(axes) > 1:
-        whole = [i for i, axis in enumerate(axes) if spectrum.power.shape[i] == axis.ruler.n_values]
-        return {i: spectrum.along_lines(i) for i in whole if gridded and term.bases[i].root}
-    slices = getattr(model, "slices", [slice(None)])
-    coef = fitted.solution.coef[slices[model.terms.index(term)]]
-    curve = expand(coef, term.rows([axes[0].ruler.centres(len(spectrum.power))]))
-    return {0: spectrum.in_series(curve)}
+    rulers = [axis.ruler for axis in sizer.axes()]
+    if len(rulers) > 1 and not (gridded and shape == tuple(ruler.n_values for ruler in rulers)):
+        return {}
+    own = getattr(model, "slices", [slice(None)])[model.terms.index(term)]
+    rows = term.rows([ruler.centres(n) for ruler, n in zip(rulers, shape)])
+    fit = np.nan_to_num(expand(free_coefficients(fitted)[own].reshape(term.penalty.shape), rows))
+    return spectrum.correlations(fit, term.penalty.axes)
 
 
 def examine(
@@ -77,6 +84,8 @@ def examine(
     gridded = isinstance(model, TensorModel) and model.space.levels is not None
     lattices = [_lattices(sizer, fitted, gridded) for sizer in sizers]
     freedom, variance = equations.n_obs - fitted.solution.edf, fitted.pearson
+    if model.inequalities is not None:  # it is the fit without the shape that is examined
+        variance = (equations.squares - fitted.solution.explained) / max(freedom, 1)
     usages = [model.usage(fitted.solution, sizer.term) for sizer in sizers]
     # An exact fit leaves no detail to follow.
     if not any(lattices) or not variance * equations.n_obs > 1e-6 * equations.squares:

@@ -28,11 +28,9 @@ class Grown(NamedTuple):
 def _freedom(fitted: Fitted, settings: Settings, term: Term) -> Freedom:
     model = fitted.model
     core = getattr(model, "core", model)
-    dense = core is None or all(own is not term for own in core.terms)
+    dense = core is None or all(own.name != term.name for own in core.terms)
     banded = settings.method == "gcv" or settings.solver == "banded"
-    return Freedom(
-        dense, banded, fitted.solver == "diagonal", fitted.solution.edf > 0.4 * fitted.n_obs
-    )
+    return Freedom(dense, banded, fitted.solver == "diagonal")
 
 
 def _gained(fitted: Fitted, before: Fitted) -> bool:
@@ -64,7 +62,7 @@ def fit_growing(
     """Warns of a cap that binds, of correlated noise, and of a dispersion that is not one."""
     given, automatic = settings, any(sizer.axes() for sizer in sizers)
     freed = replace(given, family=given.family.dispersed())
-    dispersed, futile, findings = False, False, list[Finding]()
+    dispersed, futile, caps = False, False, list[tuple[int, str]]()
     correlated: tuple[str, Correlation] | None = None
 
     def fit() -> Fitted:
@@ -85,6 +83,12 @@ def fit_growing(
             if _allow_for_correlation(sizers, findings, shrink=len(sizers) > 1):
                 fitted = fit()
                 continue
+        caps = [
+            (sizer.size_along(axis), found.axes[axis].title)
+            for sizer, found in zip(sizers, findings)
+            for axis in found.short
+            if not futile
+        ]
         if futile or turn == _ROUNDS - 1:
             break
         grown = [
@@ -95,15 +99,16 @@ def fit_growing(
             break
         before, fitted = fitted, fit()
         futile = not _gained(fitted, before)
+        # Only the residuals can justify a fit that leaves them under half their freedom.
+        if (
+            not any(found.reach for found in findings)
+            and before.solution.edf <= fitted.n_obs / 2 < fitted.solution.edf
+        ):
+            fitted, caps = before, caps * (2 * fitted.pearson < before.pearson)
+            break
     if settings is freed and not (dispersed := dispersion.is_clearly_off(source, fitted, workers)):
         settings = given  # it was the first bases that were too small
         fitted = fit()
-    caps = [
-        (sizer.size_along(axis), found.axes[axis].title)
-        for sizer, found in zip(sizers, findings)
-        for axis in found.short
-        if not futile
-    ]
     for k, title in dict.fromkeys(caps):
         checks.warn(
             f"k={k} for {title} is the most that is chosen automatically for these data, and the "

@@ -91,45 +91,39 @@ class Spectrum:
             tuple(int(ends[i]) for ends, i in zip(tops, best)),
         )
 
-    def along_lines(self, axis: int) -> Correlation:
-        """For a table: from the differences between lines, which a smooth leaves alone."""
-        power = np.moveaxis(self.power, axis, 0)
-        rough = power[(slice(None), *(slice(n // 2, None) for n in power.shape[1:]))]
-        pooled = rough.reshape(len(rough), -1).sum(axis=1)
-        rho = float(
-            pooled
-            @ np.cos(np.pi * (np.arange(len(pooled)) + 0.5) / len(pooled))
-            / (pooled.sum() + 1e-300)
-        )
-        significant = rough.size * self.independence * rho**2 > SIGNIFICANT and rho > 0
-        return (
-            Correlation(-self.freedom * math.log(1 - rho**2), rho) if significant else Correlation()
-        )
+    def correlations(self, fit: Array, axes: Sequence[int]) -> dict[int, Correlation]:
+        """Along some axes, given the `fit` at the bins, which may have taken up the noise."""
+        amounts = _cosines(self.scores + fit * np.sqrt(self.sums.weights.mean() / self.variance))
+        found = {}
+        for axis in axes:
+            lines = np.moveaxis(amounts, axis, 0)
+            # The differences between neighbouring lines have their noise, and little of the signal.
+            rough = lines[(slice(None), *(slice(n // 2, None) for n in lines.shape[1:]))]
+            own = _by_whittle(rough.reshape(len(rough), -1))
+            found[axis] = own._replace(gain=own.gain * self.independence * lines.size / rough.size)
+        return found
 
-    def in_series(self, curve: Array) -> Correlation:
-        """For one axis, with the fitted curve at its bins: by Whittle's likelihood.
 
-        The curve is put back since it may have taken up the noise.
-        """
-        n, edges = len(curve), _edges(len(curve))[2:]
-        if len(edges) < 6:
-            return Correlation()
-        line = np.linspace(-1, 1, n)
-        values = self.scores + curve * np.sqrt(self.sums.weights.mean() / self.variance)
-        values -= line * (line @ values) / (line @ line)
-        # The noise's spectrum changes most at high frequencies, so bands stay narrow there.
-        edges = np.union1d(edges, np.linspace(edges[0], n, 12).astype(np.intp))
-        counts, middles = np.diff(edges), np.sqrt(edges[:-1] * (edges[1:] - 1.0))
-        power = np.add.reduceat(_cosines(values) ** 2, edges[:-1])
-        cutoffs = np.geomspace(0.5, 2 * n, int(8 * math.log(4 * n)))
-        signal = (cutoffs[:, None] / middles) ** 4
-        rho = _RHOS[:, None, None]
-        noise = (1 - rho) ** 2 / (1 - 2 * rho * np.cos(np.pi * middles / n) + rho**2)
-        total = signal + noise
-        fits = np.log(total) @ counts + counts.sum() * np.log((1 / total) @ power + 1e-300)
-        i, j = np.unravel_index(fits.argmin(), fits.shape)
-        edf = 2 + (signal[j] / total[i, j]) @ counts
-        # A cycle raises the correlation too, but leaves a spectrum that AR(1) is far from.
-        free = counts @ np.log(power / counts + 1e-300) + counts.sum() * math.log(counts.sum())
-        misfit = max(fits[i, j] - free - len(counts), 0)
-        return Correlation((fits[0].min() - fits[i, j] - misfit) * self.independence, _RHOS[i], edf)
+def _by_whittle(amounts: Array) -> Correlation:
+    """AR(1) against white noise, each beside a spline's prior. Columns are lines' cosines."""
+    (n, n_lines), edges = amounts.shape, _edges(len(amounts))[2:]
+    if len(edges) < 6:
+        return Correlation()
+    line = _cosines(np.linspace(-1, 1, n))
+    amounts = amounts - np.outer(line, line @ amounts / (line @ line))
+    # The noise's spectrum changes most at high frequencies, so bands stay narrow there.
+    edges = np.union1d(edges, np.linspace(edges[0], n, 12).astype(np.intp))
+    counts, middles = np.diff(edges) * n_lines, np.sqrt(edges[:-1] * (edges[1:] - 1.0))
+    power = np.add.reduceat(np.einsum("ij,ij->i", amounts, amounts), edges[:-1])
+    cutoffs = np.geomspace(0.5, 2 * n, int(8 * math.log(4 * n)))
+    signal = (cutoffs[:, None] / middles) ** 4
+    rho = _RHOS[:, None, None]
+    noise = (1 - rho) ** 2 / (1 - 2 * rho * np.cos(np.pi * middles / n) + rho**2)
+    total = signal + noise
+    fits = np.log(total) @ counts + counts.sum() * np.log((1 / total) @ power + 1e-300)
+    i, j = np.unravel_index(fits.argmin(), fits.shape)
+    edf = 2 + (signal[j] / total[i, j]) @ counts / n_lines
+    # A cycle raises the correlation too, but leaves a spectrum that AR(1) is far from.
+    free = counts @ np.log(power / counts + 1e-300) + counts.sum() * math.log(counts.sum())
+    misfit = max(fits[i, j] - free - len(counts), 0)
+    return Correlation(fits[0].min() - fits[i, j] - misfit, _RHOS[i], edf)

@@ -54,8 +54,8 @@ def gam(
 
     Smoothness and variances are chosen together. The model is the sum of its terms' spans, with
     their penalties, so their order changes nothing.
-    A Gaussian fit reads the data once for each size of basis that it tries, and other families once
-    for each iteration. No design matrix is formed.
+    A Gaussian fit reads the data twice for each size of basis that it tries, and other families
+    once for each iteration. No design matrix is formed.
 
     Parameters
     ----------
