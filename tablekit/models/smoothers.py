@@ -11,11 +11,11 @@ from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import PerAxis, Seed, TableLike
 from tablekit.engine import solvers
-from tablekit.engine.basis_size import Budget, TensorSizer, planned_layout
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.model import TensorModel
 from tablekit.engine.sizing.growth import fit_growing
+from tablekit.engine.sizing.sizers import Budget, TensorSizer, planned_layout
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
 from tablekit.models.positions import Positions, split_columns

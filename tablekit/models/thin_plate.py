@@ -4,12 +4,12 @@ from tablekit._core.fit import bound_to
 from tablekit._core.labels.axes import Axes
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import TableLike
-from tablekit.engine.basis_size import Budget, ThinPlateSizer
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.sizing.growth import fit_growing
+from tablekit.engine.sizing.sizers import Budget, ThinPlateSizer
 from tablekit.models import inputs
 from tablekit.models.positions import split_columns
 from tablekit.models.results.thin_plate import ThinPlateFit

@@ -1,1 +1,1 @@
-"""What the residuals of a fit say of its bases and its noise."""
+"""How large each basis must be, and what the residuals say of that."""

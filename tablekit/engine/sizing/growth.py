@@ -8,11 +8,11 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.sources.source import Source
-from tablekit.engine.basis_size import Freedom, Sizer
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
 from tablekit.engine.sizing import dispersion
 from tablekit.engine.sizing.findings import Finding, examine
+from tablekit.engine.sizing.sizers import Freedom, Sizer
 from tablekit.engine.sizing.spectrum import Correlation
 from tablekit.terms.term import Term
 

@@ -13,7 +13,6 @@ from tablekit._core.sources.overlap import traces_of
 from tablekit._core.table import Table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import Column, Seed, TableLike
-from tablekit.engine.basis_size import Sizer
 from tablekit.engine.bordered.arranging import SOLVERS
 from tablekit.engine.bordered.core import OpenCore
 from tablekit.engine.bordered.model import BorderedModel
@@ -21,6 +20,7 @@ from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.levels.estimability import require_estimable, require_own_share
 from tablekit.engine.sizing.growth import fit_growing
+from tablekit.engine.sizing.sizers import Sizer
 from tablekit.models import inputs
 from tablekit.models.gam import columns as reading
 from tablekit.models.gam.building import MOST_DENSE, Builder, Plan, Request, read_terms
