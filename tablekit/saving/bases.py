@@ -22,12 +22,15 @@ class SavedBasis(TypedDict, total=False):
     bounds: tuple[float, float]
     levels: Array
     mass: Array
+    ends: tuple[float, float]
 
 
 def write_basis(basis: AxisBasis) -> SavedBasis:
     spec, saved = basis.spec, SavedBasis(kind=_NAMES[type(basis.spec)], k=basis.size)
     if isinstance(spec, Cubic) and basis.pieces is not None:
         saved["knots"] = basis.pieces.edges  # a constant's one knot is not in its spec
+        if spec.bounds:
+            saved["bounds"] = spec.bounds
     elif isinstance(spec, Cyclic):
         saved.update({"knots": spec.knots, "period": spec.period})
     elif isinstance(spec, PSpline):
@@ -38,6 +41,8 @@ def write_basis(basis: AxisBasis) -> SavedBasis:
         saved["levels"] = basis.levels
     if basis.integral is not None:
         saved["mass"] = basis.integral
+    if basis.ends is not None:
+        saved["ends"] = basis.ends
     return saved
 
 
@@ -47,7 +52,9 @@ def read_basis(saved: SavedBasis) -> AxisBasis:
     basis = spec._compile(saved["k"], Placement("a saved axis", places, places, "integral"))
     if "mass" in saved and saved["mass"].shape != (basis.size, basis.band):
         raise ValueError("the mass does not match the basis")  # the kernels trust its size
-    return replace(basis, integral=saved["mass"]) if "mass" in saved else basis
+    # Files from before errors allowed for bending have no ends, and so keep their answers.
+    ends = (saved["ends"][0], saved["ends"][1]) if "ends" in saved else None
+    return replace(basis, integral=saved.get("mass", basis.integral), ends=ends)
 
 
 _NAMES = {
@@ -58,7 +65,9 @@ _NAMES = {
     Factor: "factor",
 }
 _SPECS: dict[str, Callable[[SavedBasis], Basis]] = {
-    "cubic": lambda saved: Cubic(knots=saved["knots"] if saved["k"] > 1 else None),
+    "cubic": lambda saved: Cubic(
+        knots=saved["knots"] if saved["k"] > 1 else None, bounds=saved.get("bounds")
+    ),
     "cyclic": lambda saved: Cyclic(period=saved["period"], knots=saved["knots"]),
     "p_spline": lambda saved: PSpline(
         saved["k"], degree=saved["degree"], order=saved["order"], bounds=saved["bounds"]

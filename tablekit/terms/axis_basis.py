@@ -28,6 +28,8 @@ class AxisBasis:
     length: float = 1.0  # of the axis, in the units of that derivative
     spacing: float = 1.0  # of typical knots, likewise
     integral: Array | None = None  # the mass; None for an identity
+    ends: tuple[float, float] | None = None  # beyond which errors allow for bending, if they do
+    unit: float = 1.0  # of `length`, in those of the coordinates
 
     @property
     def cyclic(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,9 @@ from tablekit.terms.coordinates import as_numbers
 from tablekit.terms.rows import Rows
 
 Spec = TypeVar("Spec", bound="Basis")
+
+_ROUNDING = 1e-9  # of an axis's range
+_WIDENING = 1.5  # of each gap between knots over the last, on the way from the data to a bound
 
 
 class Placement(NamedTuple):
@@ -70,6 +74,14 @@ def _middle(values: Array) -> float:
     return float(np.sort(values)[len(values) // 2])
 
 
+def _ends(own: pieces.Pieces, axis: Placement) -> tuple[float, float] | None:
+    """Data beyond the knots are fitted by the line, so the doubt about it starts after them."""
+    if own.period or axis.penalty == "knots":
+        return None
+    every = np.concatenate([own.edges[[0, -1]], axis.distinct[:1], axis.distinct[-1:]])
+    return float(every.min()), float(every.max())
+
+
 def _cubic_spline(
     spec: Cubic | Cyclic, own: pieces.Pieces, knots: Array, null: Array, axis: Placement
 ) -> AxisBasis:
@@ -77,17 +89,29 @@ def _cubic_spline(
     mass = None
     if axis.penalty == "knots":
         mass = own.rows(knots[:-1] if own.period else knots).gram(band)
-    elif axis.penalty == "levels" and len(axis.distinct) >= max(own.size, 2):
-        spacing = (axis.distinct[-1] - axis.distinct[0]) / (len(axis.distinct) - 1)
-        mass = AxisBasis(spec, own.size, band, own).gram_at(axis.levels) * spacing
-        mass = mass if _is_regular(mass, own.period > 0) else None
+    elif axis.penalty == "levels":
+        mass = _mass_of_levels(AxisBasis(spec, own.size, band, own), knots, axis)
     if mass is None:
         mass = own.quadrature(4).gram(band)
     curved = own.size > null.shape[1]
     root = own.quadrature(2, derivative=2) if curved else None
+    length, ends = knots[-1] - knots[0], _ends(own, axis)
     return AxisBasis(
-        spec, own.size, band, own, None, root, null, 2, knots[-1] - knots[0], _middle(gaps), mass
+        spec, own.size, band, own, None, root, null, 2, length, _middle(gaps), mass, ends
     )
+
+
+def _mass_of_levels(basis: AxisBasis, knots: Array, axis: Placement) -> Array | None:
+    """The sum over the levels, and the integral from them to any bounds; None if it is singular."""
+    low, high, count = axis.distinct[0], axis.distinct[-1], len(axis.distinct)
+    bounded = getattr(basis.spec, "bounds", None) is not None
+    empty = ((knots[1:] <= low) | (knots[:-1] >= high)) & bounded
+    if count < max(basis.size - empty.sum(), 2):
+        return None
+    mass = basis.gram_at(axis.levels) * ((high - low) / (count - 1))
+    if basis.pieces and empty.any():
+        mass += basis.pieces.quadrature(4).take(empty.repeat(4)).gram(basis.band)
+    return mass if _is_regular(mass, basis.cyclic) else None
 
 
 def _is_regular(mass: Array, cyclic: bool) -> bool:
@@ -133,19 +157,24 @@ class Cubic:
         Two give a line. By default it is chosen from the data.
     knots : array_like, optional
         The knots themselves.
+    bounds : (low, high), optional
+        Numbers or dates that enclose the data. Further knots continue to them, and the penalty
+        with them, so that the fit forecasts that far. `k` does not count those knots.
     """
 
     k: int | None = None
     _: KW_ONLY
     knots: Column = None
+    bounds: Column = None
 
     def __post_init__(self) -> None:
         _check_k(self.k, 2)
         if self.knots is not None:
             _set_knots(self, 2)
+        _set_bounds(self)
 
     def __repr__(self) -> str:
-        return f"Cubic(k={self.k})"
+        return f"Cubic(k={self.k}{f', bounds={self.bounds}' if self.bounds else ''})"
 
     def _sizes(self, distinct: int) -> tuple[int, int]:
         return min(2, distinct), distinct
@@ -153,6 +182,10 @@ class Cubic:
     def _compile(self, k: int, axis: Placement) -> AxisBasis:
         knots, count = self.knots, len(axis.distinct)
         if knots is None:
+            if self.bounds:
+                k = self.k or min(
+                    k, count
+                )  # a size that was read off a basis has the further knots
             refuse_if(k > count, "k", k=k, distinct=count, axis=axis.title)
             if k == 1:
                 return AxisBasis(
@@ -163,10 +196,41 @@ class Cubic:
             knots = low + (high - low) * (share / (k - 1))
             if (knots[1:] <= knots[:-1]).any():
                 raise ValueError(f"values of {axis.title} differ by rounding only; round them")
+        if self.bounds:
+            knots = _continued(knots, self.bounds, axis)
         own, line = pieces.natural_cubic(knots)
-        null = np.ones((k, 2))
+        null = np.ones((own.size, 2))
         null[:, 1] = (line - line.mean()) / line[-1]
-        return _cubic_spline(_resolved(self, k=k, knots=knots), own, knots, null, axis)
+        return _cubic_spline(_resolved(self, k=own.size, knots=knots), own, knots, null, axis)
+
+
+def _continued(knots: Array, bounds: tuple[float, float], axis: Placement) -> Array:
+    """The knots, with more of them out to the bounds."""
+    (low, high), first, last = bounds, axis.distinct[0], axis.distinct[-1]
+    first, last = min(first, knots[0]), max(last, knots[-1])
+    if max(low - first, last - high) > _ROUNDING * (last - first):
+        raise ValueError(
+            f"bounds=({low:g}, {high:g}) do not enclose {axis.title}, which runs from {first:g} "
+            f"to {last:g} (dates count in days from 1970); widen them"
+        )
+    if len(knots) == 2:
+        return knots  # a line stays one
+    below, above = _towards(low, knots[0], knots[1]), _towards(high, knots[-1], knots[-2])
+    return np.concatenate([below[::-1], knots[1:-1], above])
+
+
+def _towards(bound: float, end: float, before: float) -> Array:
+    """Knots from an end one to a bound. Detail fades away from the data, so their gaps widen."""
+    reach = max((bound - end) / (end - before), 0)
+    count = round(math.log1p(reach * (_WIDENING - 1)) / math.log(_WIDENING))
+    # A bound that is too near for a gap of its own takes the place of the end knot.
+    steps = _WIDENING ** np.arange(count + 1) - 1
+    return np.append(end + (bound - end) * (steps[:-1] / steps[-1]), bound)
+
+
+def _set_bounds(spec: Cubic | PSpline) -> None:
+    if spec.bounds is not None:
+        vars(spec)["bounds"] = tuple(map(float, _increasing(spec, "bounds", 2, 2)))
 
 
 def _set_knots(spec: Cubic | Cyclic, least: int) -> None:
@@ -258,8 +322,7 @@ class PSpline:
     def __post_init__(self) -> None:
         checks.integer("order", self.order, 1)
         _check_k(self.k, checks.integer("degree", self.degree, 0) + 1)
-        if self.bounds is not None:
-            vars(self)["bounds"] = tuple(map(float, _increasing(self, "bounds", 2, 2)))
+        _set_bounds(self)
 
     def _sizes(self, distinct: int) -> tuple[int, int]:
         least = max(self.degree, self.order) + 1
@@ -271,8 +334,9 @@ class PSpline:
             raise ValueError(f"{axis.title} has one distinct value; drop it, or give bounds")
         own = pieces.even_b_splines(k, self.degree, low, high)
         band = max(self.degree, min(self.order, k - 1)) + 1
-        spec = replace(self, k=k, bounds=(low, high))
-        return _differenced(spec, np.arange(float(k)), self.order, band, pieces=own)
+        spec, step = replace(self, k=k, bounds=(low, high)), (high - low) / (k - self.degree)
+        places, ends = np.arange(float(k)), _ends(own, axis)
+        return _differenced(spec, places, self.order, band, pieces=own, ends=ends, unit=step)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from tablekit.engine.model import TensorModel, Writer
 from tablekit.engine.solvers.iterative import IterativeSolution
 from tablekit.linalg._tensor import sparse_kron
 from tablekit.models.positions import Positions
+from tablekit.models.results import beyond
 from tablekit.models.results.decomposition import Decomposition, decompose
 from tablekit.models.results.export import to_nd_b_spline
 from tablekit.models.results.surface import Surface
@@ -92,8 +93,18 @@ class SmoothFit(Surface):
         space = self._space(positions, derivative)
         solution, count = self._solution, positions.table._source.size
         if isinstance(solution, IterativeSolution) and count <= solution.EXACT_VARIANCES:
-            return partial(solution.write_variances, space)
-        return partial(space.write, self._covariance, squared=True)
+            straight: Writer = partial(solution.write_variances, space)
+        else:
+            straight = partial(space.write, self._covariance, squared=True)
+        return beyond.widened(straight, self._splines(space.derivative), positions.levels)
+
+    def _drawn(self, positions: Positions, coef: Array, rng: np.random.Generator) -> Writer:
+        straight, splines = self._evaluator(positions, None, coef), self._splines(())
+        return beyond.bent(straight, splines, positions.levels, self.scale, rng)
+
+    def _splines(self, orders: Sequence[int]) -> list[beyond.Spline]:
+        columns = range(len(self._bases))
+        return beyond.splines_of(self._model.terms, [self._solution.lam], columns, orders)
 
     def _exact_axes(self) -> list[bool]:
         return [isinstance(spec, Factor) for spec in self.bases]

@@ -24,6 +24,7 @@ from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
 from tablekit.models.gam import columns as reading
 from tablekit.models.positions import Positions
+from tablekit.models.results import beyond
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.constraints import Constraints
 from tablekit.terms.by import levels_of
@@ -113,7 +114,13 @@ class SumOfTerms(ModelFit):
             parts.append(design.writer(change, levels, product_of_halves))
         if any(term.random for term in design.terms):
             parts.append(new_levels.variances(design, self._lam_of_terms, levels))
-        return self._leaving_open(_added(parts), positions, design)
+        write = beyond.widened(_added(parts), self._splines(design), levels)
+        return self._leaving_open(write, positions, design)
+
+    def _splines(self, design: Design) -> list[beyond.Spline]:
+        return beyond.splines_of(
+            design.terms, self._lam_of_terms, design.columns, design.derivative
+        )
 
     @property
     def _lam_of_terms(self) -> list[Array]:
@@ -125,7 +132,7 @@ class SumOfTerms(ModelFit):
         if any(term.random for term in design.terms):
             lam = [own / self.scale for own in self._lam_of_terms]
             parts.append(new_levels.draw(design, lam, positions.levels, rng))
-        return _added(parts)
+        return beyond.bent(_added(parts), self._splines(design), positions.levels, self.scale, rng)
 
     def _variance_change(self) -> Array:
         """Rows whose values, multiplied half by half, add what the report does to a variance."""
