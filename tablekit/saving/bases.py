@@ -23,6 +23,7 @@ class SavedBasis(TypedDict, total=False):
     levels: Array
     mass: Array
     ends: tuple[float, float]
+    places: Array
 
 
 def write_basis(basis: AxisBasis) -> SavedBasis:
@@ -43,13 +44,18 @@ def write_basis(basis: AxisBasis) -> SavedBasis:
         saved["mass"] = basis.integral
     if basis.ends is not None:
         saved["ends"] = basis.ends
+    if basis.places is not None:
+        saved["places"] = basis.places
     return saved
 
 
 def read_basis(saved: SavedBasis) -> AxisBasis:
     spec = known(_SPECS, saved["kind"], "kind of basis")(saved)
-    places = saved.get("levels", saved.get("knots", np.empty(0)))
-    basis = spec._compile(saved["k"], Placement("a saved axis", places, places, "integral"))
+    at = saved.get("levels", saved.get("knots", np.empty(0)))
+    if saved.get("places", at).shape != at.shape:
+        raise ValueError("the places do not match the basis")
+    axis = Placement("a saved axis", at, at, "integral", saved=True, places=saved.get("places"))
+    basis = spec._compile(saved["k"], axis)
     if "mass" in saved and saved["mass"].shape != (basis.size, basis.band):
         raise ValueError("the mass does not match the basis")  # the kernels trust its size
     # Files from before errors allowed for bending have no ends, and so keep their answers.

@@ -13,6 +13,7 @@ from tablekit.linalg._kronecker import Modes, modes_of
 from tablekit.linalg._tensor import band_to_dense
 from tablekit.terms.pieces import Pieces
 from tablekit.terms.rows import Rows
+from tablekit.terms.spacing import rounding, typical_gap
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class AxisBasis:
     integral: Array | None = None  # the mass; None for an identity
     ends: tuple[float, float] | None = None  # beyond which errors allow for bending, if they do
     unit: float = 1.0  # of `length`, in those of the coordinates
+    places: Array | None = None  # where the penalty takes knots or levels to be, if there are voids
 
     @property
     def cyclic(self) -> bool:
@@ -127,7 +129,15 @@ class AxisBasis:
         above = np.searchsorted(levels, x).clip(max=self.size - 1)
         below = (above - 1).clip(0)
         first = np.where(x - levels[below] < levels[above] - x, below, above)
-        return first, np.abs(levels[first] - x) <= 1e-9 * (levels[-1] - levels[0]) / self.size
+        off = np.abs(levels[first] - x)
+        return first, off <= self._tolerances[first]
+
+    @cached
+    def _tolerances(self) -> Array:
+        """How far from each level its other spellings may lie, with room to spare."""
+        assert self.levels is not None
+        gap = typical_gap(self.levels)
+        return np.maximum(4 * rounding(self.levels, gap), 1e-9 * gap)
 
     def gram_at(self, x: Array) -> Array:
         """B'B over some coordinates."""

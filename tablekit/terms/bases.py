@@ -16,7 +16,7 @@ from tablekit._core.refusals import refuse_if
 from tablekit._core.typing import Column
 from tablekit._kernels import banded
 from tablekit.linalg._tensor import TensorLayout
-from tablekit.terms import pieces
+from tablekit.terms import pieces, spacing
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.coordinates import as_numbers
 from tablekit.terms.rows import Rows
@@ -34,6 +34,9 @@ class Placement(NamedTuple):
     distinct: Array  # the sorted coordinates
     levels: Array  # those of a table's levels; for points, the distinct ones
     penalty: str
+    longest_void: float = spacing.IN_PRODUCT
+    saved: bool = False  # if so, levels are not merged, nor voids looked for
+    places: Array | None = None  # as in `AxisBasis`, if they were saved
 
 
 def _check_k(k: int | None, least: int) -> None:
@@ -83,22 +86,33 @@ def _ends(own: pieces.Pieces, axis: Placement) -> tuple[float, float] | None:
 
 
 def _cubic_spline(
-    spec: Cubic | Cyclic, own: pieces.Pieces, knots: Array, null: Array, axis: Placement
+    spec: Cubic | Cyclic,
+    own: pieces.Pieces,
+    knots: Array,
+    null: Array,
+    axis: Placement,
+    places: Array | None = None,
+    voids: Array | None = None,
 ) -> AxisBasis:
-    band, gaps = own.powers.shape[2], knots[1:] - knots[:-1]
-    mass = None
+    """`own` has its knots at `places`, if there are any. `voids` marks some of their gaps."""
+    band, gaps = own.powers.shape[2], np.diff(knots if places is None else places)
+    placed = own if places is None else own.stretched(knots)
+    basis = AxisBasis(spec, own.size, band, placed, ends=_ends(placed, axis), places=places)
+    # Up to half of the gaps may be voids.
+    mass, gap = None, _middle(gaps) if places is None else np.sort(gaps)[len(gaps) // 4]
     if axis.penalty == "knots":
-        mass = own.rows(knots[:-1] if own.period else knots).gram(band)
+        mass = placed.rows(knots[:-1] if own.period else knots).gram(band)
     elif axis.penalty == "levels":
-        mass = _mass_of_levels(AxisBasis(spec, own.size, band, own), knots, axis)
+        mass = _mass_of_levels(basis, knots, axis)
     if mass is None:
-        mass = own.quadrature(4).gram(band)
-    curved = own.size > null.shape[1]
-    root = own.quadrature(2, derivative=2) if curved else None
-    length, ends = knots[-1] - knots[0], _ends(own, axis)
-    return AxisBasis(
-        spec, own.size, band, own, None, root, null, 2, length, _middle(gaps), mass, ends
-    )
+        nodes = own.quadrature(4)
+        if voids is not None:
+            # At full weight, the other axes' roughness over a void would swamp that near the data.
+            nodes.values[voids.repeat(4)] *= (gap / gaps[voids]).repeat(4)[:, None]
+        mass = nodes.gram(band)
+    root = own.quadrature(2, derivative=2) if own.size > null.shape[1] else None
+    length = np.ptp(knots if places is None else places)
+    return replace(basis, root=root, null=null, length=length, spacing=gap, integral=mass)
 
 
 def _mass_of_levels(basis: AxisBasis, knots: Array, axis: Placement) -> Array | None:
@@ -138,9 +152,9 @@ def _differenced(
         root *= 1 if even else step / (places[step:] - places[:-step])[:, None]
     rows = Rows(np.arange(size - order), np.tile(root, (size - order, 1)) if even else root, size)
     null = np.polynomial.legendre.legvander(places * (2 / (size - 1)) - 1, order - 1)
-    spacing = 1.0 if even else _middle(gaps)
+    gap = 1.0 if even else _middle(gaps)
     return AxisBasis(
-        spec, size, band, root=rows, null=null, order=order, length=size, spacing=spacing, **form
+        spec, size, band, root=rows, null=null, order=order, length=size, spacing=gap, **form
     )
 
 
@@ -180,28 +194,53 @@ class Cubic:
         return min(2, distinct), distinct
 
     def _compile(self, k: int, axis: Placement) -> AxisBasis:
-        knots, count = self.knots, len(axis.distinct)
-        if knots is None:
+        if self.knots is None:
+            count = len(axis.distinct)
             if self.bounds:
-                k = self.k or min(
-                    k, count
-                )  # a size that was read off a basis has the further knots
+                k = self.k or min(k, count)  # a basis's own size counts its further knots
             refuse_if(k > count, "k", k=k, distinct=count, axis=axis.title)
             if k == 1:
-                return AxisBasis(
-                    self, 1, 1, pieces.constant(axis.distinct[0]), null=np.ones((1, 1))
-                )
-            below, share = np.divmod(np.arange(k) * (count - 1), k - 1)
-            low, high = axis.distinct[below], axis.distinct[np.minimum(below + 1, count - 1)]
-            knots = low + (high - low) * (share / (k - 1))
-            if (knots[1:] <= knots[:-1]).any():
-                raise ValueError(f"values of {axis.title} differ by rounding only; round them")
-        if self.bounds:
-            knots = _continued(knots, self.bounds, axis)
-        own, line = pieces.natural_cubic(knots)
+                constant = pieces.constant(axis.distinct[0])
+                return AxisBasis(self, 1, 1, constant, null=np.ones((1, 1)))
+        inner, voids = self._knots(k, axis)
+        knots = _continued(inner, self.bounds, axis) if self.bounds else inner
+        places = self._places(inner, knots, voids, axis.longest_void) if voids else axis.places
+        own, line = pieces.natural_cubic(knots if places is None else places, places is not None)
         null = np.ones((own.size, 2))
-        null[:, 1] = (line - line.mean()) / line[-1]
-        return _cubic_spline(_resolved(self, k=own.size, knots=knots), own, knots, null, axis)
+        # A line that is centred far from the data cannot be told from a constant there.
+        centre = line.mean() if places is None and not self.bounds else _middle(line)
+        null[:, 1] = (line - centre) / line[-1]
+        spec, void = _resolved(self, k=own.size, knots=knots), voids.among(knots) if voids else None
+        return _cubic_spline(spec, own, knots, null, axis, places, void)
+
+    def _knots(self, k: int, axis: Placement) -> tuple[Array, spacing.Voids | None]:
+        """Those among the data, and the voids whose edges they mark."""
+        # mgcv's model is kept for as long as it can be solved.
+        least = spacing.IN_PRODUCT if axis.penalty == "knots" else spacing.VOID
+        knots, distinct = self.knots, axis.distinct
+        if knots is not None:
+            voids = None if axis.saved else spacing.Voids.of(distinct, k, least)
+            marked = voids and np.isin(distinct[voids.edges[1:-1]], knots).all()
+            return knots, voids if marked else None
+        knots = spacing.quantiles(distinct, k)
+        if len(spacing.merged(knots)) < k:
+            distinct = spacing.merged(distinct)
+            knots = spacing.quantiles(distinct, k)
+        if voids := spacing.Voids.of(distinct, k, least):
+            knots = voids.knots(distinct, k)
+        if (knots[1:] <= knots[:-1]).any():
+            raise ValueError(f"values of {axis.title} differ by rounding only; round them")
+        return knots, voids
+
+    def _places(self, knots: Array, padded: Array, voids: spacing.Voids, longest: float) -> Array:
+        """Where the penalty takes the knots to be, those out to the bounds included."""
+        if not self.bounds:
+            return voids.shortened(knots, min(longest, spacing.IN_CURVE) if voids.lone else longest)
+        from scipy.interpolate import make_interp_spline
+
+        # As in a product, some functions then have no data.
+        places = voids.shortened(knots, spacing.IN_PRODUCT)
+        return np.asarray(make_interp_spline(knots, places, k=1)(padded))
 
 
 def _continued(knots: Array, bounds: tuple[float, float], axis: Placement) -> Array:
@@ -353,8 +392,15 @@ class Whittaker:
         checks.integer("order", self.order, 1)
 
     def _compile(self, k: int, axis: Placement) -> AxisBasis:
-        band = self.order + 1 if k > self.order else 1
-        return _differenced(self, axis.distinct, self.order, band, levels=axis.distinct.copy())
+        levels, voids = axis.distinct, None
+        if not axis.saved:
+            levels = spacing.merged(levels)
+            voids = spacing.Voids.of(levels, len(levels))
+        band = self.order + 1 if len(levels) > self.order else 1
+        longest = min(axis.longest_void, spacing.IN_CURVE)
+        places = voids.shortened(levels, longest) if voids else axis.places
+        basis = _differenced(self, levels if places is None else places, self.order, band)
+        return replace(basis, levels=levels.copy(), places=places)
 
 
 @dataclass(frozen=True, eq=False)

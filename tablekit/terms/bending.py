@@ -16,7 +16,7 @@ from functools import reduce
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached, even_slices
+from tablekit._core.threads import cached, even_slices, serial_blas
 from tablekit._kernels import kronecker, splines
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Cubic
@@ -50,7 +50,7 @@ class Bending:
 
     @cached
     def _spectrum(self) -> Array:
-        """The variance of each wave in each mode. The levels of a Factor share one entry."""
+        """The variance of each wave in each mode. An axis with no penalty or mass has one entry."""
         penalties = [self.lam[self.axis] * self.frequencies ** (2 * self.basis.order)]
         for a in self.others:
             values, vectors, _ = self.bases[a].modes
@@ -68,19 +68,33 @@ class Bending:
         waves[:, 0] = phases[:, 0] if not derivative else factors[0] * (derivative == 1)
         return np.asarray(waves)
 
+    def _squares(self, axis: int, at: Array, derivative: int) -> Array:
+        """Of an axis's modes at some coordinates; or of the waves, at some distances."""
+        basis = self.bases[axis]
+        if axis == self.axis:
+            runs = even_slices(len(at), _RUN // len(self.frequencies))
+            return np.concatenate([np.abs(self._waves(at[run], derivative)) ** 2 for run in runs])
+        rows, vectors = basis.rows(at, derivative), basis.modes.vectors
+        if vectors is None:
+            return np.sum(rows.values**2, axis=1, keepdims=True)
+        return expand(vectors, [rows]) ** 2
+
     def variances(self, distance: Array, x: Sequence[Array], orders: Sequence[int]) -> Array:
+        axes, at = [self.axis, *self.others], [distance, *(x[a] for a in self.others)]
         spectrum, result = self._spectrum, np.empty(len(distance))
-        flat, by_distance = spectrum.reshape(len(spectrum), -1), np.argsort(distance)
-        for run in even_slices(len(distance), max(_RUN // max(flat.shape), 1)):
-            # A grid has many points at each distance.
-            points = by_distance[run]
-            distinct, place = np.unique(distance[points], return_inverse=True)
-            total = (np.abs(self._waves(distinct, orders[self.axis])) ** 2 @ flat)[place]
-            for a in self.others:
-                if (vectors := self.bases[a].modes.vectors) is not None:
-                    modes = expand(vectors, [self.bases[a].rows(x[a][points], orders[a])])
-                    total = np.einsum("ij,ijk->ik", modes**2, total.reshape(*modes.shape, -1))
-            result[points] = total[:, 0]
+        lines, places = zip(*(np.unique(own, return_inverse=True) for own in at))
+        with serial_blas:
+            # Points that fill a grid share their work along each axis.
+            if math.prod(map(len, lines)) <= len(distance) and len(lines[0]) < len(distance):
+                squares = [self._squares(a, line, orders[a]) for a, line in zip(axes, lines)]
+                return np.asarray(kronecker.apply(squares, spectrum)[places])
+            flat = spectrum.reshape(len(spectrum), -1)
+            for run in even_slices(len(distance), max(_RUN // max(flat.shape), 16)):
+                waves, *others = (self._squares(a, own[run], orders[a]) for a, own in zip(axes, at))
+                total = waves @ flat
+                for modes in others:
+                    total = np.einsum("ij,ijk->ik", modes, total.reshape(*modes.shape, -1))
+                result[run] = total[:, 0]
         return result
 
     def draw(
@@ -90,8 +104,9 @@ class Bending:
         others, count = [self.bases[a] for a in self.others], int(copies.max()) + 1
         noise = rng.standard_normal((count, 2, len(self.frequencies), *(b.size for b in others)))
         maps = [None, None, None, *(basis.modes.vectors for basis in others)]
-        coef, result = kronecker.apply(maps, noise * self._spectrum**0.5), np.empty(len(distance))
-        coef = coef.reshape(count, -1, *coef.shape[3:])
+        with serial_blas:
+            coef = kronecker.apply(maps, noise * self._spectrum**0.5)
+        coef, result = coef.reshape(count, -1, *coef.shape[3:]), np.empty(len(distance))
         for run in even_slices(len(distance), _RUN // coef.shape[1]):
             distinct, place = np.unique(distance[run], return_inverse=True)
             waves = self._waves(distinct, 0)

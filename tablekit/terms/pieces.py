@@ -37,6 +37,10 @@ class Pieces(NamedTuple):
         parts = self.edges, self.frames, self.firsts, powers, self.period
         return Rows(*splines.rows(x, *parts, fill), self.size)
 
+    def stretched(self, edges: Array) -> "Pieces":
+        """The same polynomials between other edges, for a spline with straight ends."""
+        return _with_straight_ends(edges, self.firsts[1:-1], self.powers[1:-1], self.size)
+
     def quadrature(self, n_nodes: int, derivative: int = 0) -> Rows:
         """Rows whose Gram matrix is the integral of the products, between the end knots."""
         inner = slice(None) if self.period else slice(1, -1)
@@ -65,8 +69,12 @@ def _with_straight_ends(breaks: Array, firsts: Array, powers: Array, size: int) 
     return Pieces(breaks, frames, firsts[ends], extended, size)
 
 
-def natural_cubic(knots: Array) -> tuple[Pieces, Array]:
-    """B-splines with the end conditions folded into the edge ones, and the coefficients of x."""
+def natural_cubic(knots: Array, pinned: bool = False) -> tuple[Pieces, Array]:
+    """B-splines with the end conditions folded into the edge ones, and the coefficients of x.
+
+    If `pinned`, the first and last coefficients are the values at the ends. A far point there then
+    weighs on one coefficient, and cannot drown what the other data say of the next.
+    """
     size = len(knots)
     padded = knots.take(np.arange(-3, size + 3), mode="clip")
     powers = splines.pieces(padded, 3)
@@ -78,6 +86,13 @@ def natural_cubic(knots: Array) -> tuple[Pieces, Array]:
         powers[span, :, near] += (1 + beyond) * powers[span, :, end]
         powers[span, :, far] -= beyond * powers[span, :, end]
         powers[span, :, end] = 0
+        if pinned:
+            for inwards in (0, near - end):
+                piece = powers[span + inwards]
+                piece[:, near - inwards] /= 1 + beyond
+                piece[:, far - inwards] += beyond * piece[:, near - inwards]
+    if pinned:
+        line[[1, -2]] = line[[0, -1]]
     width = min(4, size)
     firsts = np.arange(-1, size - 2)
     firsts[0], firsts[-1] = 0, size - width

@@ -48,13 +48,14 @@ def test_the_slope_of_a_mean():
 @every_fit
 def test_design_and_penalties_reproduce_the_fit(fitter):
     fit = fitter()
-    design, rows = fit.design().toarray(), fit.design(NEW, derivative=(1, 0)).toarray()
+    inside = NEW.clip(X.min(axis=0), X.max(axis=0))  # beyond the data, errors allow for bending
+    design, rows = fit.design().toarray(), fit.design(inside, derivative=(1, 0)).toarray()
     matrix = design.T * WEIGHTS @ design + sum(
         lam * p.toarray() for lam, p in zip(fit.lam, fit.penalties())
     )
     assert_allclose(np.linalg.solve(matrix, design.T @ (WEIGHTS * Y)), fit.coef.ravel(), atol=1e-8)
     variances = fit.scale * np.sum(rows @ np.linalg.inv(matrix) * rows, axis=1)
-    assert_allclose(fit.standard_error(NEW, derivative=(1, 0)) ** 2, variances, rtol=1e-6)
+    assert_allclose(fit.standard_error(inside, derivative=(1, 0)) ** 2, variances, rtol=1e-6)
 
 
 @every_fit

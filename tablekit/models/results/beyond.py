@@ -7,7 +7,6 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
-from tablekit._core.threads import serial_blas
 from tablekit.engine.bordered.design import points_of
 from tablekit.engine.model import Writer
 from tablekit.models.positions import coordinates_of
@@ -110,8 +109,7 @@ def _adding(
                 bending = Bending(spline.bases, spline.lam, axis, -1 if outwards > 0 else 0)
                 x = [code[chosen] for code in codes]
                 factor = 1 if spline.multiplier is None else x[spline.multiplier] ** power
-                with serial_blas:
-                    total[chosen] += factor * value(i, spline, bending, distance[chosen], x)
+                total[chosen] += factor * value(i, spline, bending, distance[chosen], x)
         out += total.reshape(out.shape)
 
     return write if ends else straight

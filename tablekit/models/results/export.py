@@ -9,14 +9,15 @@ from tablekit._core.checks import Array
 from tablekit.terms.pieces import Pieces
 
 
-def to_nd_b_spline(coef: Array, axes: Sequence[Any]) -> Any:
+def to_nd_b_spline(coef: Array, axes: Sequence[Any], cornered: Sequence[bool]) -> Any:
+    """A `cornered` axis may change its slope at its knots."""
     from scipy.interpolate import BSpline, NdBSpline
     from scipy.sparse.linalg import splu
 
     cyclic = any(pieces.period for pieces in axes)
     all_knots, degrees = [], []
     for axis, pieces in enumerate(axes):
-        knots, degree, at = _knots(pieces, straight_ends=not cyclic)
+        knots, degree, at = _knots(pieces, straight_ends=not cyclic, cornered=cornered[axis])
         # The spline lies in the span of these B-splines, so interpolating it reproduces it.
         collocation = splu(BSpline.design_matrix(at, knots, degree).tocsc())
         moved = np.moveaxis(coef, axis, 0)
@@ -29,7 +30,7 @@ def to_nd_b_spline(coef: Array, axes: Sequence[Any]) -> Any:
     )
 
 
-def _knots(pieces: Pieces, straight_ends: bool) -> tuple[Array, int, Array]:
+def _knots(pieces: Pieces, straight_ends: bool, cornered: bool) -> tuple[Array, int, Array]:
     """Knots, degree and sites to interpolate at. SciPy continues end spans: add straight ones."""
     degree, breaks = pieces.powers.shape[1] - 1, pieces.edges
     if pieces.period:
@@ -42,6 +43,8 @@ def _knots(pieces: Pieces, straight_ends: bool) -> tuple[Array, int, Array]:
         breaks = np.r_[
             breaks[0] - span, breaks[0] * ends, breaks, breaks[-1] * ends, breaks[-1] + span
         ]
+    if cornered:
+        breaks = np.r_[breaks[0], np.unique(breaks)[1:-1].repeat(degree), breaks[-1]]
     knots = np.pad(breaks, degree, mode="edge")
     windows = np.lib.stride_tricks.sliding_window_view(
         knots[1:-1] if degree else knots, degree or 2

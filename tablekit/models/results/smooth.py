@@ -145,7 +145,8 @@ class SmoothFit(Surface):
         Dates count in days from 1970.
         """
         refuse_if(any(basis.pieces is None for basis in self._bases), "to_scipy")
-        return to_nd_b_spline(self._coef, [basis.pieces for basis in self._bases])
+        shortened = [basis.places is not None for basis in self._bases]
+        return to_nd_b_spline(self._coef, [basis.pieces for basis in self._bases], shortened)
 
     def summary(self) -> Summary:
         """A report of the bases, the smoothing parameters and the fit."""
