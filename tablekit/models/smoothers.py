@@ -19,6 +19,7 @@ from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
 from tablekit.models.positions import Positions, split_columns
 from tablekit.models.results.smooth import SmoothFit
+from tablekit.terms import spacing
 from tablekit.terms.bases import Basis, Factor, Placement, in_zone
 from tablekit.terms.term import Term
 
@@ -226,9 +227,14 @@ def _smooth(
     table, levels = located.positions
     source, threads = table._source, count_workers(workers)
     specs = [in_zone(spec, scale.zone) for spec, scale in zip(specs, located.scales)]
+    longest = spacing.IN_PLAIN_CUBIC if len(specs) == 1 else spacing.IN_PRODUCT
     placements = [
         Placement(
-            table._axes.title(axis), distinct, distinct if levels is None else levels[axis], penalty
+            table._axes.title(axis),
+            distinct,
+            distinct if levels is None else levels[axis],
+            penalty,
+            longest,
         )
         for axis, distinct in enumerate(located.distinct)
     ]

@@ -19,6 +19,7 @@ from tablekit.engine.levels.nesting import Nesting
 from tablekit.models import inputs
 from tablekit.models.gam.columns import find_column, holds_labels
 from tablekit.models.gam.specs import TermSpec
+from tablekit.terms import spacing
 from tablekit.terms.bases import Basis, Cubic, Factor, Placement, Whittaker, in_zone
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.coordinates import Scale
@@ -217,8 +218,10 @@ class Builder:
             points = inputs.distinct_points(self.source, self.workers, axes)[0]
             return ThinPlateSizer(name, keys, points, spec.k, budget())
         bases = [in_zone(basis, self.scales[key].zone) for basis, key in zip(request.bases, keys)]
+        penalty = spec.penalty or "integral"
+        longest = spacing.IN_CURVE if len(keys) == 1 else spacing.IN_PRODUCT
         placements = [
-            Placement(f"{column!r} in {name}", distinct, distinct, spec.penalty or "integral")
+            Placement(f"{column!r} in {name}", distinct, distinct, penalty, longest)
             for column, distinct in zip(spec.columns, map(self.distinct.__getitem__, keys))
         ]
         # A constant column gets the one function that it can have, whatever k asks for.
