@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,12 +16,15 @@ from tablekit._core.refusals import refuse_if
 from tablekit._core.typing import Column
 from tablekit._kernels import banded
 from tablekit.linalg._tensor import TensorLayout
-from tablekit.terms import pieces
+from tablekit.terms import pieces, spacing
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.coordinates import as_numbers
 from tablekit.terms.rows import Rows
 
 Spec = TypeVar("Spec", bound="Basis")
+
+_ROUNDING = 1e-9  # of an axis's range
+_WIDENING = 1.5  # of each gap between knots over the last, on the way from the data to a bound
 
 
 class Placement(NamedTuple):
@@ -30,6 +34,9 @@ class Placement(NamedTuple):
     distinct: Array  # the sorted coordinates
     levels: Array  # those of a table's levels; for points, the distinct ones
     penalty: str
+    longest_void: float = spacing.IN_PRODUCT
+    saved: bool = False  # if so, levels are not merged, nor voids looked for
+    places: Array | None = None  # as in `AxisBasis`, if they were saved
 
 
 def _check_k(k: int | None, least: int) -> None:
@@ -70,24 +77,55 @@ def _middle(values: Array) -> float:
     return float(np.sort(values)[len(values) // 2])
 
 
+def _ends(own: pieces.Pieces, axis: Placement) -> tuple[float, float] | None:
+    """Data beyond the knots are fitted by the line, so the doubt about it starts after them."""
+    if own.period or axis.penalty == "knots":
+        return None
+    every = np.concatenate([own.edges[[0, -1]], axis.distinct[:1], axis.distinct[-1:]])
+    return float(every.min()), float(every.max())
+
+
 def _cubic_spline(
-    spec: Cubic | Cyclic, own: pieces.Pieces, knots: Array, null: Array, axis: Placement
+    spec: Cubic | Cyclic,
+    own: pieces.Pieces,
+    knots: Array,
+    null: Array,
+    axis: Placement,
+    places: Array | None = None,
+    voids: Array | None = None,
 ) -> AxisBasis:
-    band, gaps = own.powers.shape[2], knots[1:] - knots[:-1]
-    mass = None
+    """`own` has its knots at `places`, if there are any. `voids` marks some of their gaps."""
+    band, gaps = own.powers.shape[2], np.diff(knots if places is None else places)
+    placed = own if places is None else own.stretched(knots)
+    basis = AxisBasis(spec, own.size, band, placed, ends=_ends(placed, axis), places=places)
+    # Up to half of the gaps may be voids.
+    mass, gap = None, _middle(gaps) if places is None else np.sort(gaps)[len(gaps) // 4]
     if axis.penalty == "knots":
-        mass = own.rows(knots[:-1] if own.period else knots).gram(band)
-    elif axis.penalty == "levels" and len(axis.distinct) >= max(own.size, 2):
-        spacing = (axis.distinct[-1] - axis.distinct[0]) / (len(axis.distinct) - 1)
-        mass = AxisBasis(spec, own.size, band, own).gram_at(axis.levels) * spacing
-        mass = mass if _is_regular(mass, own.period > 0) else None
+        mass = placed.rows(knots[:-1] if own.period else knots).gram(band)
+    elif axis.penalty == "levels":
+        mass = _mass_of_levels(basis, knots, axis)
     if mass is None:
-        mass = own.quadrature(4).gram(band)
-    curved = own.size > null.shape[1]
-    root = own.quadrature(2, derivative=2) if curved else None
-    return AxisBasis(
-        spec, own.size, band, own, None, root, null, 2, knots[-1] - knots[0], _middle(gaps), mass
-    )
+        nodes = own.quadrature(4)
+        if voids is not None:
+            # At full weight, the other axes' roughness over a void would swamp that near the data.
+            nodes.values[voids.repeat(4)] *= (gap / gaps[voids]).repeat(4)[:, None]
+        mass = nodes.gram(band)
+    root = own.quadrature(2, derivative=2) if own.size > null.shape[1] else None
+    length = np.ptp(knots if places is None else places)
+    return replace(basis, root=root, null=null, length=length, spacing=gap, integral=mass)
+
+
+def _mass_of_levels(basis: AxisBasis, knots: Array, axis: Placement) -> Array | None:
+    """The sum over the levels, and the integral from them to any bounds; None if it is singular."""
+    low, high, count = axis.distinct[0], axis.distinct[-1], len(axis.distinct)
+    bounded = getattr(basis.spec, "bounds", None) is not None
+    empty = ((knots[1:] <= low) | (knots[:-1] >= high)) & bounded
+    if count < max(basis.size - empty.sum(), 2):
+        return None
+    mass = basis.gram_at(axis.levels) * ((high - low) / (count - 1))
+    if basis.pieces and empty.any():
+        mass += basis.pieces.quadrature(4).take(empty.repeat(4)).gram(basis.band)
+    return mass if _is_regular(mass, basis.cyclic) else None
 
 
 def _is_regular(mass: Array, cyclic: bool) -> bool:
@@ -114,9 +152,9 @@ def _differenced(
         root *= 1 if even else step / (places[step:] - places[:-step])[:, None]
     rows = Rows(np.arange(size - order), np.tile(root, (size - order, 1)) if even else root, size)
     null = np.polynomial.legendre.legvander(places * (2 / (size - 1)) - 1, order - 1)
-    spacing = 1.0 if even else _middle(gaps)
+    gap = 1.0 if even else _middle(gaps)
     return AxisBasis(
-        spec, size, band, root=rows, null=null, order=order, length=size, spacing=spacing, **form
+        spec, size, band, root=rows, null=null, order=order, length=size, spacing=gap, **form
     )
 
 
@@ -133,40 +171,105 @@ class Cubic:
         Two give a line. By default it is chosen from the data.
     knots : array_like, optional
         The knots themselves.
+    bounds : (low, high), optional
+        Numbers or dates that enclose the data. Further knots continue to them, and the penalty
+        with them, so that the fit forecasts that far. `k` does not count those knots.
     """
 
     k: int | None = None
     _: KW_ONLY
     knots: Column = None
+    bounds: Column = None
 
     def __post_init__(self) -> None:
         _check_k(self.k, 2)
         if self.knots is not None:
             _set_knots(self, 2)
+        _set_bounds(self)
 
     def __repr__(self) -> str:
-        return f"Cubic(k={self.k})"
+        return f"Cubic(k={self.k}{f', bounds={self.bounds}' if self.bounds else ''})"
 
     def _sizes(self, distinct: int) -> tuple[int, int]:
         return min(2, distinct), distinct
 
     def _compile(self, k: int, axis: Placement) -> AxisBasis:
-        knots, count = self.knots, len(axis.distinct)
-        if knots is None:
+        if self.knots is None:
+            count = len(axis.distinct)
+            if self.bounds:
+                k = self.k or min(k, count)  # a basis's own size counts its further knots
             refuse_if(k > count, "k", k=k, distinct=count, axis=axis.title)
             if k == 1:
-                return AxisBasis(
-                    self, 1, 1, pieces.constant(axis.distinct[0]), null=np.ones((1, 1))
-                )
-            below, share = np.divmod(np.arange(k) * (count - 1), k - 1)
-            low, high = axis.distinct[below], axis.distinct[np.minimum(below + 1, count - 1)]
-            knots = low + (high - low) * (share / (k - 1))
-            if (knots[1:] <= knots[:-1]).any():
-                raise ValueError(f"values of {axis.title} differ by rounding only; round them")
-        own, line = pieces.natural_cubic(knots)
-        null = np.ones((k, 2))
-        null[:, 1] = (line - line.mean()) / line[-1]
-        return _cubic_spline(_resolved(self, k=k, knots=knots), own, knots, null, axis)
+                constant = pieces.constant(axis.distinct[0])
+                return AxisBasis(self, 1, 1, constant, null=np.ones((1, 1)))
+        inner, voids = self._knots(k, axis)
+        knots = _continued(inner, self.bounds, axis) if self.bounds else inner
+        places = self._places(inner, knots, voids, axis.longest_void) if voids else axis.places
+        own, line = pieces.natural_cubic(knots if places is None else places, places is not None)
+        null = np.ones((own.size, 2))
+        # A line that is centred far from the data cannot be told from a constant there.
+        centre = line.mean() if places is None and not self.bounds else _middle(line)
+        null[:, 1] = (line - centre) / line[-1]
+        spec, void = _resolved(self, k=own.size, knots=knots), voids.among(knots) if voids else None
+        return _cubic_spline(spec, own, knots, null, axis, places, void)
+
+    def _knots(self, k: int, axis: Placement) -> tuple[Array, spacing.Voids | None]:
+        """Those among the data, and the voids whose edges they mark."""
+        # mgcv's model is kept for as long as it can be solved.
+        least = spacing.IN_PRODUCT if axis.penalty == "knots" else spacing.VOID
+        knots, distinct = self.knots, axis.distinct
+        if knots is not None:
+            voids = None if axis.saved else spacing.Voids.of(distinct, k, least)
+            marked = voids and np.isin(distinct[voids.edges[1:-1]], knots).all()
+            return knots, voids if marked else None
+        knots = spacing.quantiles(distinct, k)
+        if len(spacing.merged(knots)) < k:
+            distinct = spacing.merged(distinct)
+            knots = spacing.quantiles(distinct, k)
+        if voids := spacing.Voids.of(distinct, k, least):
+            knots = voids.knots(distinct, k)
+        if (knots[1:] <= knots[:-1]).any():
+            raise ValueError(f"values of {axis.title} differ by rounding only; round them")
+        return knots, voids
+
+    def _places(self, knots: Array, padded: Array, voids: spacing.Voids, longest: float) -> Array:
+        """Where the penalty takes the knots to be, those out to the bounds included."""
+        if not self.bounds:
+            return voids.shortened(knots, min(longest, spacing.IN_CURVE) if voids.lone else longest)
+        from scipy.interpolate import make_interp_spline
+
+        # As in a product, some functions then have no data.
+        places = voids.shortened(knots, spacing.IN_PRODUCT)
+        return np.asarray(make_interp_spline(knots, places, k=1)(padded))
+
+
+def _continued(knots: Array, bounds: tuple[float, float], axis: Placement) -> Array:
+    """The knots, with more of them out to the bounds."""
+    (low, high), first, last = bounds, axis.distinct[0], axis.distinct[-1]
+    first, last = min(first, knots[0]), max(last, knots[-1])
+    if max(low - first, last - high) > _ROUNDING * (last - first):
+        raise ValueError(
+            f"bounds=({low:g}, {high:g}) do not enclose {axis.title}, which runs from {first:g} "
+            f"to {last:g} (dates count in days from 1970); widen them"
+        )
+    if len(knots) == 2:
+        return knots  # a line stays one
+    below, above = _towards(low, knots[0], knots[1]), _towards(high, knots[-1], knots[-2])
+    return np.concatenate([below[::-1], knots[1:-1], above])
+
+
+def _towards(bound: float, end: float, before: float) -> Array:
+    """Knots from an end one to a bound. Detail fades away from the data, so their gaps widen."""
+    reach = max((bound - end) / (end - before), 0)
+    count = round(math.log1p(reach * (_WIDENING - 1)) / math.log(_WIDENING))
+    # A bound that is too near for a gap of its own takes the place of the end knot.
+    steps = _WIDENING ** np.arange(count + 1) - 1
+    return np.append(end + (bound - end) * (steps[:-1] / steps[-1]), bound)
+
+
+def _set_bounds(spec: Cubic | PSpline) -> None:
+    if spec.bounds is not None:
+        vars(spec)["bounds"] = tuple(map(float, _increasing(spec, "bounds", 2, 2)))
 
 
 def _set_knots(spec: Cubic | Cyclic, least: int) -> None:
@@ -258,8 +361,7 @@ class PSpline:
     def __post_init__(self) -> None:
         checks.integer("order", self.order, 1)
         _check_k(self.k, checks.integer("degree", self.degree, 0) + 1)
-        if self.bounds is not None:
-            vars(self)["bounds"] = tuple(map(float, _increasing(self, "bounds", 2, 2)))
+        _set_bounds(self)
 
     def _sizes(self, distinct: int) -> tuple[int, int]:
         least = max(self.degree, self.order) + 1
@@ -271,8 +373,9 @@ class PSpline:
             raise ValueError(f"{axis.title} has one distinct value; drop it, or give bounds")
         own = pieces.even_b_splines(k, self.degree, low, high)
         band = max(self.degree, min(self.order, k - 1)) + 1
-        spec = replace(self, k=k, bounds=(low, high))
-        return _differenced(spec, np.arange(float(k)), self.order, band, pieces=own)
+        spec, step = replace(self, k=k, bounds=(low, high)), (high - low) / (k - self.degree)
+        places, ends = np.arange(float(k)), _ends(own, axis)
+        return _differenced(spec, places, self.order, band, pieces=own, ends=ends, unit=step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -289,8 +392,15 @@ class Whittaker:
         checks.integer("order", self.order, 1)
 
     def _compile(self, k: int, axis: Placement) -> AxisBasis:
-        band = self.order + 1 if k > self.order else 1
-        return _differenced(self, axis.distinct, self.order, band, levels=axis.distinct.copy())
+        levels, voids = axis.distinct, None
+        if not axis.saved:
+            levels = spacing.merged(levels)
+            voids = spacing.Voids.of(levels, len(levels))
+        band = self.order + 1 if len(levels) > self.order else 1
+        longest = min(axis.longest_void, spacing.IN_CURVE)
+        places = voids.shortened(levels, longest) if voids else axis.places
+        basis = _differenced(self, levels if places is None else places, self.order, band)
+        return replace(basis, levels=levels.copy(), places=places)
 
 
 @dataclass(frozen=True, eq=False)
