@@ -23,7 +23,7 @@ configure_file(input: 'blas_int.pxd.in', output: 'blas_int.pxd', configuration: 
 })
 
 # Built once, and built once per CPU level.
-plain_kernels = ['cpu', 'graph', 'coded', 'banded', 'kronecker', 'triangles']
+plain_kernels = ['cpu', 'graph', 'coded', 'banded', 'kronecker', 'triangles', 'pairs']
 vector_kernels = ['polish', 'dense', 'splines', 'rotations', 'stencil', 'radial', 'strips',
                   'levels']
 

@@ -20,6 +20,7 @@ from tablekit.tables.rank import RankSelection, select_rank
 
 if TYPE_CHECKING:
     from tablekit import plot
+    from tablekit.models.correlation import AR1
     from tablekit.models.gam.gam import gam
     from tablekit.models.gam.specs import fe, fs, re, s, te
     from tablekit.models.results.decomposition import Decomposition
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from tablekit.terms.bases import Cubic, Cyclic, Factor, PSpline, Whittaker
 
 __all__ = [
+    "AR1",
     "BasisSizeWarning",
     "ConvergenceWarning",
     "Cubic",
@@ -78,6 +80,7 @@ __all__ = [
 
 # The smoothers are half of the time that importing would take, so they load on first use.
 _LAZY = {
+    "models.correlation": ("AR1",),
     "models.gam.gam": ("gam",),
     "models.gam.specs": ("fe", "fs", "re", "s", "te"),
     "models.results.gam": ("GamFit",),

@@ -12,8 +12,9 @@ from tablekit._core.losses.loss import Fitting, Loss, less_offset
 from tablekit._core.losses.reweighting import Proposal, reweight
 from tablekit._core.losses.robust import BISQUARE_COUNT
 from tablekit._core.sources.source import Source
+from tablekit.engine.correlated.fitter import Correlated
 from tablekit.engine.equations import Undetermined
-from tablekit.engine.least_squares import AnyModel, LeastSquares, Settings, first_equations
+from tablekit.engine.least_squares import AnyModel, LeastSquares, Settings
 from tablekit.engine.robust_start import resistant_start
 from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
@@ -33,6 +34,7 @@ class Fitted(NamedTuple):
     converged: bool
     n_iter: int
     solver: str
+    rho: float | None = None
 
 
 class _Schedule:
@@ -133,7 +135,8 @@ def fit_model(
     tick: Callable[[], None] = lambda: None,
 ) -> Fitted:
     family, source = settings.family, _on_its_scale(source, settings.family)
-    fitter = LeastSquares(model, settings, workers, tick)
+    kind = LeastSquares if settings.correlation is None else Correlated
+    fitter = kind(model, settings, workers, tick)
     if family.least_squares:
         selected = fitter.select(fitter.equations(source))
         return _finished(source, fitter, selected, family, selected.solution.equations.n_obs)
@@ -156,7 +159,9 @@ def refit(source: Source, fitter: LeastSquares, earlier: Solution) -> Fitted:
     if not settings.family.least_squares:
         return fit_model(source, fitter.model, settings, fitter.workers)
     source = _on_its_scale(source, settings.family)
-    equations = first_equations(source, fitter.model, fitter.workers, earlier.equations)[1]
+    if settings.correlation is not None:
+        fitter = Correlated(fitter.model, settings, fitter.workers)
+    equations = fitter.new_responses(source, earlier.equations)
     selected = Selected(earlier.with_rhs(equations), True, 0)
     return _finished(source, fitter, selected, settings.family, equations.n_obs)
 
@@ -172,17 +177,17 @@ def _finished(
     equations = solution.equations
     squares = solution.squares
     if squares < 1e-8 * equations.squares or equations.tilt is not None:
-        at = solution.coef, family
-        squares = model.accumulate(source, fitter.workers, at, equations.gram)[0].squares
+        squares = fitter.squares(source, solution, family)
     freedom, chosen = equations.n_obs - solution.edf, np.isnan(model.wanted).any()
     return Fitted(
         model=model,
         solution=solution,
         family=family,
         pearson=float(squares / freedom) if freedom > 1e-6 else np.nan,
-        score=fitter.criterion(equations).score(solution) if chosen else np.nan,
+        score=fitter.score(solution) if chosen else np.nan,
         n_obs=int(n_obs),
         converged=selected.converged and solution.solved,
         n_iter=selected.n_iter,
         solver=fitter.solver_name,
+        rho=fitter.rho,
     )

@@ -10,6 +10,7 @@ import numpy as np
 from tablekit._core.losses.families import Gaussian
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
+from tablekit.engine.correlated.series import Series
 from tablekit.engine.model import Model
 from tablekit.engine.selection import Criterion, Search, Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Request, Solution, Solver
@@ -28,6 +29,7 @@ class Settings:
     max_iter: int = MAX_ITER
     seed: int = 0
     spent: float = 0.0  # degrees of freedom that another fit has taken from these data
+    correlation: Series | None = None
 
 
 def first_equations(
@@ -49,6 +51,8 @@ def first_equations(
 class LeastSquares:
     """The first `equations` settle the `model`'s overlaps, and which solver serves it."""
 
+    rho: float | None = None
+
     def __init__(
         self,
         model: AnyModel,
@@ -68,6 +72,18 @@ class LeastSquares:
             return replace(equations, n_obs=equations.n_obs - settings.spent)
         return equations
 
+    def new_responses(self, source: Source, earlier: AnyEquations) -> AnyEquations:
+        """Equations that share the Gram matrix of `earlier` ones."""
+        return first_equations(source, self.model, self.workers, earlier)[1]
+
+    def squares(self, source: Source, solution: Solution, family: Loss) -> float:
+        """Of the weighted residuals, by a pass over the data."""
+        at, gram = (solution.coef, family), solution.equations.gram
+        return self.model.accumulate(source, self.workers, at, gram)[0].squares
+
+    def score(self, solution: Solution) -> float:
+        return self.criterion(solution.equations).score(solution)
+
     def solver(self, equations: AnyEquations, earlier: Solution | None = None) -> Solver:
         solver = self.model.solver(self.solver_name, equations, self.workers, self.settings.seed)
         solver.resume(earlier)
@@ -84,7 +100,7 @@ class LeastSquares:
         )
 
     @property
-    def _ties_scale(self) -> bool:
+    def ties_scale(self) -> bool:
         """Whether a variance is given, so that its `lam` must follow an estimated scale."""
         return bool(self.model.tied.any()) and not self.settings.family.known_scale
 
@@ -93,7 +109,7 @@ class LeastSquares:
     ) -> Search:
         model, log_range = self.model, self.model.log_range(equations)
         wanted, scale = model.wanted, None
-        if self._ties_scale:
+        if self.ties_scale:
             scale = earlier.dispersion if earlier else equations.squares / equations.n_obs
             scale = max(scale, 1e-13 * equations.squares / equations.n_obs, 1e-300)
             wanted = np.where(model.tied, scale * wanted, wanted)
@@ -108,17 +124,20 @@ class LeastSquares:
             starts=model.starts(equations, criterion.known_scale),
         )
 
-    def select(self, equations: AnyEquations) -> Selected:
+    def select(
+        self, equations: AnyEquations, start: Solution | None = None, thorough: bool = True
+    ) -> Selected:
         """The whole choice of `lam`, for weights that will not change."""
         max_iter = self.settings.max_iter
-        selected = self.search(equations).run(max_iter)
-        for _ in range(max_iter if self._ties_scale else 0):
+        lam = start.lam if start else None
+        selected = self.search(equations, start).run(max_iter, lam, thorough)
+        for _ in range(max_iter if self.ties_scale else 0):
             before = selected.solution
             selected = self.search(equations, before).run(max_iter, before.lam, thorough=False)
             tol = max(self.settings.tol, before.noise) / math.sqrt(equations.n_obs)
             if not abs(selected.solution.dispersion - before.dispersion) > tol * before.dispersion:
                 return selected
-        return selected._replace(converged=False) if self._ties_scale else selected
+        return selected._replace(converged=False) if self.ties_scale else selected
 
     def rough_fit(self, source: Source, earlier: Solution | None = None) -> Solution:
         """A start needs only the right region of lam."""

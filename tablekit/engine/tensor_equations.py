@@ -40,7 +40,7 @@ def times(penalty: TensorPenalty, gram: TensorGram, coef: Array) -> Array:
 def _null_products(basis: AxisBasis) -> Array:
     """The map from an axis's band to ``N' band N``, flattened, for its null space N."""
     null: Any = basis.null
-    band = basis.band if basis.pieces else 1
+    band = basis.band
     later = (np.arange(basis.size)[:, None] + np.arange(band)) % basis.size
     products = null.T[:, None, :, None] * (null.T[:, later] if band > 1 else null.T[:, :, None])
     products[..., 1:] += products[..., 1:].swapaxes(0, 1).copy()
@@ -66,7 +66,7 @@ def null_solver(penalty: TensorPenalty, whole: TensorGram) -> Callable[[Array], 
             nulls, kronecker.apply(inverses, kronecker.apply(nulls, rhs, True)) / whole
         )
     # Each level of a Factor has a small system of its own.
-    used = whole[tuple(slice(None, None, 1 if b.pieces else b.band) for b in bases)]
+    used = whole[tuple(slice(None, None, b.band if b.null is None else 1) for b in bases)]
     gram = kronecker.apply(
         [b.null if b.null is None else _null_products(b) for b in bases], np.ascontiguousarray(used)
     )

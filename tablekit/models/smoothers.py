@@ -12,11 +12,12 @@ from tablekit._core.threads import Progress, count_workers, reporting, serial_bl
 from tablekit._core.typing import PerAxis, Seed, TableLike
 from tablekit.engine import solvers
 from tablekit.engine.basis_size import Budget, TensorSizer, fit_growing, planned_layout
+from tablekit.engine.correlated.structure import tensor_model
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
-from tablekit.engine.model import TensorModel
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
+from tablekit.models.correlation import AR1, along_axis, along_points
 from tablekit.models.positions import Positions, split_columns
 from tablekit.models.results.smooth import SmoothFit
 from tablekit.terms.bases import Basis, Factor, Placement, in_zone
@@ -40,6 +41,7 @@ def smooth_table(
     offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
+    correlation: AR1 | None = None,
     solver: str = "auto",
     tol: float = TOL,
     max_iter: int = MAX_ITER,
@@ -87,6 +89,8 @@ def smooth_table(
         The negative binomial's shape; by default it is estimated.
     robust : bool
         Use the bisquare loss, so that outliers spoil neither the fit nor `lam`.
+    correlation : AR1, optional
+        Errors that are autoregressive along an axis.
     solver : {"auto", "diagonal", "banded", "iterative"}
     tol : float
         Stop when a step would move the fit by about this many standard errors.
@@ -125,6 +129,7 @@ def smooth_table(
     specs, wanted = _read_options(table._axes, k, bases, lam, penalty, solver, not table._long)
     with table._naming_cells():
         located = inputs.locate_table(table, specs, coords, count_workers(workers))
+        settings = along_axis(correlation, settings, located.positions, count_workers(workers))
     shapes = read_shapes(table._axes, specs, shape)
     return _smooth(located, specs, wanted, shapes, penalty or "levels", settings, workers, progress)
 
@@ -145,6 +150,7 @@ def smooth_points(
     offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
+    correlation: AR1 | None = None,
     solver: str = "auto",
     tol: float = TOL,
     max_iter: int = MAX_ITER,
@@ -165,7 +171,7 @@ def smooth_points(
         The default is ``"integral"``.
     k, bases, lam, shape, method, weights, family, exposure, offset, theta, robust
         As in `smooth_table`.
-    solver, tol, max_iter, rng, workers, progress
+    correlation, solver, tol, max_iter, rng, workers, progress
         Likewise.
 
     Returns
@@ -200,6 +206,7 @@ def smooth_points(
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
     with table._naming_cells():
         distinct = inputs.distinct_coordinates(table._source, count_workers(workers))
+        settings = along_points(correlation, settings, table, columns, count_workers(workers))
     located = inputs.Located(Positions(table, None), scales, distinct)
     shapes = read_shapes(axes, specs, shape)
     return _smooth(
@@ -247,7 +254,7 @@ def _smooth(
         return Budget(inputs.count_observations(source, threads))
 
     def run(_: list[Term], settings: Settings) -> Fitted:
-        model = TensorModel(shaped(sizer.term, shapes), lam, levels)
+        model = tensor_model(shaped(sizer.term, shapes), lam, levels, settings.correlation)
         return fit_model(source, model, settings, threads, tick)
 
     require_room = partial(solvers.require_room, asked=settings.solver, gridded=not source.long)

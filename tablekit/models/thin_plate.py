@@ -10,6 +10,7 @@ from tablekit.engine.equations import Undetermined
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.models import inputs
+from tablekit.models.correlation import AR1, along_points
 from tablekit.models.positions import split_columns
 from tablekit.models.results.thin_plate import ThinPlateFit
 from tablekit.terms.term import Term
@@ -28,6 +29,7 @@ def thin_plate(
     offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
+    correlation: AR1 | None = None,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     workers: int | None = None,
@@ -45,8 +47,10 @@ def thin_plate(
         The rank, including the unpenalised polynomials. By default, enough for the data.
     lam : float, optional
         The weight of the bending energy, in the data's units.
-    method, weights, family, exposure, offset, theta, robust, tol, max_iter, workers, progress
+    method, weights, family, exposure, offset, theta, robust, correlation
         As in `smooth_table`.
+    tol, max_iter, workers, progress
+        Likewise.
 
     Returns
     -------
@@ -89,6 +93,7 @@ def thin_plate(
         return fitted
 
     with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
+        settings = along_points(correlation, settings, table, columns, threads)
         points, n_obs = inputs.distinct_points(source, threads, axes)
         sizer = ThinPlateSizer("the thin plate", axes, points, k, Budget(n_obs))
         fitted, settings, capped = fit_growing([sizer], run, source, settings, threads)

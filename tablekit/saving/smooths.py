@@ -11,6 +11,7 @@ from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import TensorModel
 from tablekit.engine.solvers import SOLVERS
+from tablekit.engine.solvers.dense import DenseTensorModel
 from tablekit.engine.solvers.protocol import AnyEquations
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.likelihood import Likelihood
@@ -53,6 +54,12 @@ class SavedSupport(TypedDict):
     near: Array
 
 
+class SavedCorrelation(TypedDict):
+    kind: str
+    rho: float
+    chosen: bool
+
+
 class SavedModel(TypedDict):
     data: data.SavedData
     columns: list[data.SavedColumn]
@@ -65,6 +72,7 @@ class SavedModel(TypedDict):
     method: NotRequired[str]
     solver: NotRequired[str]
     seed: NotRequired[int]
+    correlation: NotRequired[SavedCorrelation]
 
 
 class ModelFields(data.DataFields, Statistics):
@@ -76,6 +84,8 @@ class ModelFields(data.DataFields, Statistics):
     _pearson: float
     _likelihood: Likelihood
     _lam: Array
+    _rho_chosen: bool
+    rho: float | None
     solver: str
 
 
@@ -89,6 +99,7 @@ def write_model(
     fit: ModelFit, terms: Sequence[FittedTerm], columns: Sequence[Hashable]
 ) -> dict[str, object]:
     statistics = {name: getattr(fit, name) for name in Statistics.__annotations__}
+    correlation = {"kind": "ar1", "rho": fit.rho, "chosen": fit._rho_chosen}
     return {
         "data": data.write_data(fit, points=fit._levels is None),
         "columns": list(map(data.write_column, fit.names, fit._scales)),
@@ -100,12 +111,15 @@ def write_model(
         "method": fit._settings.method,
         "solver": fit.solver,
         "seed": fit._settings.seed,
+        "correlation": None if fit.rho is None else correlation,
     }
 
 
 def read_model(saved: SavedModel, solver: str) -> ModelFields:
     statistics, family = saved["statistics"], read_family(saved["family"])
     solver = known(_SOLVERS, saved.get("solver", solver), "solver")
+    if correlation := saved.get("correlation"):
+        known({"ar1": True}, correlation["kind"], "kind of correlation")
     return {
         **data.read_data(saved["data"], saved["columns"]),
         "_scales": tuple(map(data.read_column, saved["columns"])),
@@ -122,6 +136,8 @@ def read_model(saved: SavedModel, solver: str) -> ModelFields:
             statistics.get("log_likelihood", np.nan),
         ),
         "_lam": np.concatenate([term["lam"] for term in saved["terms"]]),
+        "_rho_chosen": correlation["chosen"] if correlation else False,
+        "rho": correlation["rho"] if correlation else None,
         "edf": statistics["edf"],
         "scale": statistics["scale"],
         "score": statistics.get("score", np.nan),
@@ -161,10 +177,12 @@ def read_smooth(saved: SavedModel) -> SmoothFit:
     term, coef, lam = _only_term(saved)
     if not isinstance(term, Tensor) or coef.shape != term.penalty.shape:
         raise ValueError("the term does not suit this kind of fit")
+    dense = saved.get("solver") == "dense"
+    gram_shape = (term.size, term.size) if dense else term.penalty.layout.shape
     return SmoothFit(
-        _model=TensorModel(term, lam, saved.get("coordinates")),
+        _model=(DenseTensorModel if dense else TensorModel)(term, lam, saved.get("coordinates")),
         _coef=coef,
-        _equations=read_equations(saved["sums"]["core"], coef.shape, term.penalty.layout.shape),
+        _equations=read_equations(saved["sums"]["core"], coef.shape, gram_shape),
         _support=_read_support(saved["support"]),
         **read_model(saved, "banded"),
     )

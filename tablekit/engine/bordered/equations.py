@@ -44,7 +44,7 @@ class Known(NamedTuple):
     totals: Array | None
 
 
-class _Rows(NamedTuple):
+class Run(NamedTuple):
     """A run of rows."""
 
     packed: Packed
@@ -52,7 +52,7 @@ class _Rows(NamedTuple):
     reach: Reach | None
 
 
-class _Sums:
+class BlockSums:
     """Of one block. The strips' parts are still padded, and the dense terms' are apart."""
 
     def __init__(
@@ -70,7 +70,7 @@ class _Sums:
         self.band = np.zeros(core.penalty.layout.shape if core and with_gram else 0)
         self.scalars = np.zeros(4)
 
-    def add(self, rows: _Rows, residuals: Array, weights: Array | None) -> None:
+    def add(self, rows: Run, residuals: Array, weights: Array | None) -> None:
         packed, dense, reach = rows
         pulls, precisions, *sums = weighed(residuals, weights, True)
         self.scalars[:3] += sums
@@ -156,25 +156,25 @@ def sum_products(
     padded, dense_coef = origin[None, design.fold], origin[design.dense_places]
     sparse = bool(forest and stays_sparse(forest, design, source.size))
 
-    def empty() -> _Sums:
+    def empty() -> BlockSums:
         n_sums, with_gram = 1 + (known.totals is None), known.gram is None
         levels = LevelSums(forest, design, n_sums, with_gram, sparse) if forest else None
-        return _Sums(design, tensor, known, levels)
+        return BlockSums(design, tensor, known, levels)
 
-    def predictor(rows: _Rows) -> Array:
+    def predictor(rows: Run) -> Array:
         eta: Array = strips.gather(*rows.packed[:2], padded)[0]
         eta += rows.dense @ dense_coef if design.dense else 0
         eta += rows.reach.times(origin[design.size :]) if rows.reach else 0
         return eta
 
-    def one(block: CodedBlock) -> _Sums:
+    def one(block: CodedBlock) -> BlockSums:
         sums = empty()
         for run in design.runs(len(block.values), 16 * len(forest.depths) if forest else 1):
             if run.start == run.stop:
                 continue
             part = block.take(run)
             reach = Reach.of(forest, design.columns, part.codes) if forest else None
-            rows = _Rows(design.packed(part.codes), design.dense_rows(part.codes), reach)
+            rows = Run(design.packed(part.codes), design.dense_rows(part.codes), reach)
             residuals, weights = part.values, part.weights
             if at:
                 eta = predictor(rows)

@@ -17,10 +17,12 @@ from tablekit.engine.basis_size import Sizer, fit_growing
 from tablekit.engine.bordered.arranging import SOLVERS
 from tablekit.engine.bordered.core import OpenCore
 from tablekit.engine.bordered.model import BorderedModel
+from tablekit.engine.correlated.structure import bordered_model
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.levels.estimability import require_estimable, require_own_share
 from tablekit.models import inputs
+from tablekit.models.correlation import AR1, along_column
 from tablekit.models.gam import columns as reading
 from tablekit.models.gam.building import MOST_DENSE, Builder, Plan, Request, read_terms
 from tablekit.models.gam.specs import TermSpec
@@ -41,6 +43,7 @@ def gam(
     offset: Column = None,
     theta: float | None = None,
     robust: bool = False,
+    correlation: AR1 | None = None,
     method: str = "reml",
     solver: str = "auto",
     tol: float = TOL,
@@ -70,6 +73,8 @@ def gam(
     weights, exposure, offset : str or array_like, optional
         Precisions, or the trials behind proportions; what each count is a rate of; and what is
         added on the link scale.
+    correlation : AR1, optional
+        Errors that are autoregressive along a column, which need not be among the terms.
     solver : {"auto", "dense", "banded", "sparse", "iterative"}
         For the largest spline, or the factors with most levels. The other terms are dense.
     tol, max_iter, rng, workers, progress
@@ -111,7 +116,7 @@ def gam(
         finished = [plan.finished(term) for plan, term in zip(plans, grown)]
         require_estimable(finished, builder.nesting, settings.family)
         lam = [np.resize(plan.lam, term.n_lam) for plan, term in zip(plans, finished)]
-        model = BorderedModel.of(finished, lam, builder.nesting, solver, barred)
+        model = bordered_model(finished, lam, builder.nesting, solver, barred, settings.correlation)
         model.response = "the response"
         try:
             return fit_model(table._source, model, settings, threads, tick)
@@ -122,6 +127,7 @@ def gam(
         return run(grown, settings)
 
     with table._naming_cells(), serial_blas, reporting(progress, "gam") as tick:
+        settings = along_column(correlation, settings, table, columns, threads)
         builder = Builder(requests, table._source, keys, scales, threads)
         plans = [Plan(Sizer(Intercept()), np.empty(0)), *map(builder.plan, requests)]
         sizers = [plan.sizer for plan in plans]

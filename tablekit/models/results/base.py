@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +39,8 @@ class ModelFit(Fit):
     _capped: bool = False
     _pearson: float = np.nan  # the Pearson statistic per residual degree of freedom
     _likelihood: Likelihood | None = None  # worked out when first needed
+    _rho_chosen: bool = False
+    rho: float | None = None
     edf: float
     scale: float
     score: float
@@ -57,6 +59,9 @@ class ModelFit(Fit):
                 cures = cures * (fitted.n_iter >= settings.max_iter)
                 cures.append("all-zero counts and separated classes have no finite fit")
             checks.warn_unconverged("the fit", fitted.n_iter, "; ".join(cures))
+        series = settings.correlation
+        if series is not None:  # a refit keeps rho, as it does `lam`
+            settings = replace(settings, correlation=replace(series, rho=fitted.rho))
         fit = cls(
             _model=fitted.model,
             _coef=solution.coef,
@@ -65,6 +70,8 @@ class ModelFit(Fit):
             _equations=solution.equations,
             _settings=settings,
             _pearson=fitted.pearson,
+            _rho_chosen=series is not None and series.rho is None,
+            rho=fitted.rho,
             edf=solution.edf,
             scale=1.0 if fitted.family.known_scale else fitted.pearson,
             score=fitted.score,
@@ -113,20 +120,24 @@ class ModelFit(Fit):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion, which counts `edf` and any dispersion that was estimated."""
-        return 2 * (self.edf + self._family.n_dispersions - self.log_likelihood)
+        """Akaike's criterion, which counts `edf` and any dispersion or `rho` that was estimated."""
+        return 2 * (self.edf + self._family.n_dispersions + self._rho_chosen - self.log_likelihood)
 
     def _known_likelihood(self) -> Likelihood:
         if (known := self._likelihood) is None:
             source, eta = self._data()._source, self._model.predictor(self._coef)
             with serial_blas:
                 known = Likelihood.of(source, eta, self._family, self.scale, self._threads)
+                if (series := self._settings.correlation) is not None:
+                    residuals = series.residuals(source, eta, self._threads)
+                    known = known._replace(log_likelihood=series.log_likelihood(residuals))
             object.__setattr__(self, "_likelihood", known)
         return known
 
     def __getstate__(self) -> dict[str, object]:
         self._known_likelihood()
-        return super().__getstate__()
+        # The series are data, which stay behind.
+        return super().__getstate__() | {"_settings": replace(self._settings, correlation=None)}
 
     @property
     def _counts(self) -> bool:
@@ -399,6 +410,8 @@ class ModelFit(Fit):
             facts["dispersion"] = text(self._pearson) + fixed
         if self.theta is not None:
             facts["theta"] = text(self.theta)
+        if self.rho is not None:
+            facts["AR(1) rho"] = text(self.rho) + " (given)" * (not self._rho_chosen)
         facts |= more
         if self.score == self.score:
             facts[f"{self._settings.method.upper()} score"] = text(self.score)

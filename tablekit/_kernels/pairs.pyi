@@ -1,0 +1,23 @@
+from tablekit._kernels._arrays import Codes, Doubles, Indices
+
+def band(
+    first: Indices,
+    values: Doubles,
+    later: Indices,
+    earlier: Indices,
+    own: Doubles,
+    carried: Doubles,
+    amounts: Doubles,
+    lines: Indices,
+    gram: Doubles,
+    rhs: Doubles,
+) -> None: ...
+def strips(
+    firsts: Codes,
+    values: Doubles,
+    later: Indices,
+    earlier: Indices,
+    own: Doubles,
+    carried: Doubles,
+    copies: Indices,
+) -> tuple[Codes, Doubles]: ...

@@ -1,0 +1,1 @@
+"""Errors that are autoregressive within series."""

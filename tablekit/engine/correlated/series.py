@@ -1,0 +1,136 @@
+"""The observations in the order of their series, and the rows that whiten them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tablekit._core.checks import EPS, Array
+from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.source import Source
+from tablekit._core.threads import cached
+
+
+class Pairs(NamedTuple):
+    """Combinations of two observations each; see `src/pairs.pyx`. `later` ascends."""
+
+    later: Array
+    earlier: Array
+    own: Array
+    carried: Array
+
+    def take(self, run: slice) -> "Pairs":
+        return Pairs(*(part[run] for part in self))
+
+    def of(self, values: Array) -> Array:
+        """For observations along the last axis."""
+        later, earlier = values.take(self.later, -1), values.take(self.earlier, -1)
+        return np.asarray(self.own * later + self.carried * earlier)
+
+
+def gathered(source: Source, values: Callable[[Block], Array], workers: int) -> Array:
+    """Something of every cell or row, flat and in C order."""
+    out = np.empty(source.values.shape)
+    for place, piece in source.map(lambda block: (block.place, values(block)), workers):
+        out[place] = piece
+    return out.ravel()
+
+
+def decay(rho: float, steps: Array) -> Array:
+    """The correlation across gaps. A negative one changes sign at each whole step."""
+    size = abs(rho) ** steps
+    return size if rho >= 0 else np.where(np.rint(steps) % 2, -size, size)
+
+
+def in_steps(gaps: Array, latest: float) -> Array:
+    """Gaps between times no larger than `latest`, as multiples of the typical one."""
+    if not len(gaps):
+        return gaps
+
+    def snapped(step: float) -> Array:
+        steps = gaps / step
+        whole = np.rint(steps)
+        return np.where(np.abs(steps - whole) <= 4 * EPS * latest / step * whole, whole, steps)
+
+    if gaps.max() - gaps.min() <= 4 * EPS * latest:
+        return np.ones(len(gaps))
+    # Where most of an even series is missing, its step is still the commonest gap.
+    steps = snapped(gaps.min())
+    if (steps == np.rint(steps)).all() and np.unique_counts(steps).counts.argmax() == 0:
+        return steps
+    return snapped(float(np.quantile(gaps, 0.5, method="lower")))
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """AR(1) errors, bound to some data. Arrays have an entry for each observation, in order."""
+
+    rho: float | None  # None if it is to be chosen
+    order: Array  # where each lies among the source's cells
+    steps: Array  # from the one before; 0 at the start of a series
+    codes: Sequence[Array]  # the coordinates on each of the source's axes
+    roots: Array | None  # of the weights
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    @cached
+    def linked(self) -> Array:
+        """The observations that follow another."""
+        return np.flatnonzero(self.steps)
+
+    @cached
+    def starts(self) -> Array:
+        return np.flatnonzero(self.steps == 0)
+
+    @cached
+    def gaps(self) -> tuple[Array, Array]:
+        """The distinct ones, and how often each occurs."""
+        steps = self.steps[self.linked]
+        if len(steps) and steps.min() == steps.max():
+            return steps[:1], np.array([len(steps)])
+        return np.unique(steps, return_counts=True)
+
+    def changes(self, column: int) -> bool:
+        """Whether a coordinate does, within any series."""
+        x = self.codes[column]
+        return bool(((x[1:] != x[:-1]) & (self.steps[1:] > 0)).any())
+
+    def residuals(self, source: Source, eta: Callable[[Block], Array], workers: int) -> Array:
+        return gathered(source, lambda block: block.values - eta(block), workers)[self.order]
+
+    def pairs(self, later: Array, earlier: Array, own: Array, carried: Array) -> Pairs:
+        """Weights scale each error's variance, and leave the correlations as they are."""
+        if self.roots is None:
+            return Pairs(later, earlier, own, carried)
+        return Pairs(later, earlier, own * self.roots[later], carried * self.roots[earlier])
+
+    def alone(self, rows: Array) -> Pairs:
+        return self.pairs(rows, rows, np.ones(len(rows)), np.zeros(len(rows)))
+
+    def differenced(self, rows: Array) -> Pairs:
+        return self.pairs(rows, rows - 1, np.ones(len(rows)), np.full(len(rows), -1.0))
+
+    def whitened(self, rho: float, rows: Array | None = None) -> Pairs:
+        """What is new in some observations, or in all, scaled to the errors' own variance."""
+        rows = np.arange(len(self)) if rows is None else rows
+        steps = self.steps[rows]
+        follows = steps > 0
+        kept = decay(rho, steps) * follows
+        own = 1 / np.sqrt(1 - kept**2)
+        return self.pairs(rows, rows - follows, own, -kept * own)
+
+    def logdet(self, rho: float) -> float:
+        """Of the correlation matrix."""
+        steps, counts = self.gaps
+        return float(counts @ np.log1p(-(decay(rho, steps) ** 2)))
+
+    def log_likelihood(self, residuals: Array) -> float:
+        """Once rho is known, at the scale where it is highest."""
+        assert self.rho is not None
+        white, n = self.whitened(self.rho).of(residuals), len(self)
+        weights = 0.0 if self.roots is None else np.log(self.roots).sum()
+        with np.errstate(divide="ignore"):
+            misfit = n * (np.log(2 * np.pi * (white @ white) / n) + 1)
+        return float(weights - (misfit + self.logdet(self.rho)) / 2)
