@@ -34,9 +34,9 @@ class Criterion:
         """The penalised sum of squares, kept above the noise of its own subtraction."""
         return max(self.squares - at.explained, 0.0) + 1e-13 * self.squares + self.rounding + 1e-300
 
-    def noise(self, at: Solution) -> float:
+    def roundoff(self, at: Solution) -> float:
         """How much of the value may be rounding."""
-        return 1e-3 + 1e-14 * self.squares / self.scale(at) + 20 * at.noise
+        return 1e-14 * self.squares / self.scale(at) + 20 * at.noise
 
     def scale(self, at: Evidence) -> float:
         return self.known_scale or self.deviance(at) / max(self.n_obs - self.nullity, 1)
@@ -273,7 +273,7 @@ class Search:
             if near and (observed := self._observed(at, hessian, gradient, excess)) is not None:
                 hessian, near = observed, False
             step = _step(hessian, gradient, excess, last if near else None, self.variances)
-            allowed = values[-1] + criterion.noise(at)
+            allowed = values[-1] + 1e-3 + criterion.roundoff(at)
             for _ in range(6):
                 moved = np.minimum(np.maximum(rho + step, self.low), self.high)
                 trial = self.attempt(moved)

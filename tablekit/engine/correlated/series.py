@@ -1,5 +1,6 @@
 """The observations in the order of their series, and the rows that whiten them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def gathered(source: Source, values: Callable[[Block], Array], workers: int) -> 
 
 def decay(rho: float, steps: Array) -> Array:
     """The correlation across gaps. A negative one changes sign at each whole step."""
-    size = abs(rho) ** steps
+    size = np.exp(steps * math.log(abs(rho))) if rho else 0 * steps
     return size if rho >= 0 else np.where(np.rint(steps) % 2, -size, size)
 
 
@@ -125,6 +126,12 @@ class Series:
         """Of the correlation matrix."""
         steps, counts = self.gaps
         return float(counts @ np.log1p(-(decay(rho, steps) ** 2)))
+
+    def worth(self, rho: float) -> float:
+        """How many gaps of one step would say as much about rho as these do."""
+        (steps, counts), rho = self.gaps, max(abs(rho), 1e-6)  # infinite at zero, for short gaps
+        kept = decay(rho, steps) ** 2
+        return float(counts @ (steps**2 * kept / (1 - kept))) * (1 - rho**2) / rho**2
 
     def log_likelihood(self, residuals: Array) -> float:
         """Once rho is known, at the scale where it is highest."""
