@@ -135,14 +135,14 @@ cdef inline Py_ssize_t branch(const Axis* axis, Py_ssize_t i, bint squared, Py_s
     return count * entries
 
 
-cdef inline vec touch_cubic(bint squared, bint write, double* tensor, double scale,
-                            const vec* lanes, vec total) noexcept nogil:
+cdef inline vec touch_cubic(bint squared, bint write, double* tensor, Py_ssize_t band,
+                            double scale, const vec* lanes, vec total) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(4 if squared else 1):
         if write:
-            v_store(tensor + 4 * j, v_fma(v_set(scale), lanes[j], v_load64(tensor + 4 * j)))
+            v_store(tensor + band * j, v_fma(v_set(scale), lanes[j], v_load64(tensor + band * j)))
         else:
-            total = v_fma(v_mul(v_set(scale), lanes[j]), v_load64(tensor + 4 * j), total)
+            total = v_fma(v_mul(v_set(scale), lanes[j]), v_load64(tensor + band * j), total)
     return total
 
 
@@ -151,8 +151,8 @@ cdef inline void sweep_points(const Axis* axes, Py_ssize_t n_axes, Py_ssize_t n,
                               double* scales) noexcept nogil:
     """Add each point's row, times its amount, to the tensor; or read the amounts from it."""
     cdef const Axis* last = axes + n_axes - 1
-    cdef bint cubic = last.width == 4 and last.band == (4 if squared else 1)
-    cdef bint paired = cubic and n_axes == 2 and axes.width == 4 and axes.band == last.band
+    cdef bint cubic = last.width == 4 and (last.band >= 4 if squared else last.band == 1)
+    cdef bint paired = cubic and n_axes == 2 and axes.width == 4 and (axes.band >= 4 or not squared)
     cdef Py_ssize_t i, t, j, o, axis, count
     cdef const double* values
     cdef double* corner
@@ -176,14 +176,15 @@ cdef inline void sweep_points(const Axis* axes, Py_ssize_t n_axes, Py_ssize_t n,
                 for j in range(4):
                     for o in range(4 - j if squared else 1):
                         total = touch_cubic(
-                            squared, write, corner + (j * axes.band + o) * axes.stride,
+                            squared, write, corner + (j * axes.band + o) * axes.stride, last.band,
                             amount * values[j] * values[j + o] if squared else amount * values[j],
                             lanes, total)
             else:
                 for axis in range(n_axes - 1):
                     count = branch(axes + axis, i, squared, count, places, scales)
                 for t in range(count):
-                    total = touch_cubic(squared, write, corner + places[t], scales[t], lanes, total)
+                    total = touch_cubic(squared, write, corner + places[t], last.band, scales[t],
+                                        lanes, total)
         else:
             for axis in range(n_axes):
                 count = branch(axes + axis, i, squared, count, places, scales)

@@ -11,6 +11,7 @@ from tablekit._core.checks import is_from, optional
 from tablekit._core.labels.frames import as_frame
 from tablekit._core.reading.long import columns_of
 from tablekit._core.typing import Array, Column, PerAxis, TableLike
+from tablekit.models.correlation import AR1
 from tablekit.models.gam.columns import holds_labels, read_column
 from tablekit.models.gam.gam import gam
 from tablekit.models.gam.specs import TermSpec, s
@@ -73,6 +74,7 @@ class TensorSplineRegressor(RegressorMixin, BaseEstimator):
         family: str = "gaussian",
         theta: float | None = None,
         robust: bool = False,
+        correlation: AR1 | None = None,
         solver: str = "auto",
         workers: int | None = None,
     ) -> None:
@@ -84,6 +86,7 @@ class TensorSplineRegressor(RegressorMixin, BaseEstimator):
         self.family = family
         self.theta = theta
         self.robust = robust
+        self.correlation = correlation
         self.solver = solver
         self.workers = workers
 
@@ -182,7 +185,7 @@ class GamRegressor(RegressorMixin, _Gam):
         As in `gam`. Features without names are ``"x0"``, ``"x1"`` and so on. By default, numbers
         and dates get a smooth, or a slope if they have two values; other features get a factor;
         and a constant one is left out.
-    family, theta, robust, method, solver, workers
+    family, theta, robust, correlation, method, solver, workers
         As in `gam`.
     unseen : {"error", "nan"}
         What a level that `fit` did not see gives.
@@ -210,6 +213,7 @@ class GamRegressor(RegressorMixin, _Gam):
         family: str = "gaussian",
         theta: float | None = None,
         robust: bool = False,
+        correlation: AR1 | None = None,
         method: str = "reml",
         solver: str = "auto",
         unseen: str = "error",
@@ -219,6 +223,7 @@ class GamRegressor(RegressorMixin, _Gam):
         self.family = family
         self.theta = theta
         self.robust = robust
+        self.correlation = correlation
         self.method = method
         self.solver = solver
         self.unseen = unseen

@@ -7,13 +7,14 @@ from numbers import Real
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.checks import Array
+from tablekit._core.checks import EPS, Array
 from tablekit._core.labels.axes import Axes
 from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.typing import Column
-from tablekit.engine.correlated.series import Series, gathered, in_steps
+from tablekit.engine.correlated.series import Series, decay, gathered, in_steps
 from tablekit.engine.least_squares import Settings
 from tablekit.models.gam.columns import find_column, read_column
 from tablekit.models.positions import Columns, Positions
@@ -114,12 +115,6 @@ def _read_rows(
 def _sorted(rows: Array, times: Array, groups: Sequence[Array]) -> tuple[Array, Array]:
     """Some rows by series and time, and whether each but the first is in its predecessor's."""
     keys = [x[rows] for x in (times, *groups)]
-    for role, x in zip(["along", *["by"] * len(groups)], keys):
-        if np.isnan(x).any():
-            raise ValueError(
-                f"AR1's {role} is missing in row {rows[np.isnan(x).argmax()]}; fill it in, or "
-                "drop the row"
-            )
     ascending = keys[0][1:] >= keys[0][:-1]
     for x in keys[1:]:
         ascending = np.where(x[1:] == x[:-1], ascending, x[1:] > x[:-1])
@@ -153,9 +148,9 @@ def _series(
         second = int(np.flatnonzero(same)[np.argmin(gaps != 0)]) + 1
         places = (np.unravel_index(row, source.values.shape) for row in order[second - 1 :][:2])
         where = " and ".join(table._axes.place(tuple(map(int, p)), source.long) for p in places)
+        cure = "give distinct coords" if any(source.shape) else "name the series with by="
         raise ValueError(
-            f"AR1 has a repeated time within one series, at {where}; name what tells the series "
-            "apart with by=, or average the repeats"
+            f"AR1 has a repeated time within one series, at {where}; average the repeats, or {cure}"
         )
     if not len(gaps) and correlation.rho is None:
         raise ValueError(
@@ -170,6 +165,8 @@ def _series(
 
     roots = None if source.weights is None else np.sqrt(gathered(source, weights, workers)[order])
     rho = None if correlation.rho is None else float(correlation.rho)
+    if rho is not None and abs(rho) ** steps.max() < EPS:
+        steps[decay(abs(rho), steps) < EPS] = 0  # so that a long hole does not widen a band
     return Series(rho, order, steps, codes, roots)
 
 
@@ -179,16 +176,20 @@ def _of_rows(
     table: Table,
     find: Callable[[Hashable], Column],
     workers: int,
-) -> Settings:
+) -> tuple[Table, Settings]:
     if correlation is None:
-        return settings
+        return table, settings
     source = table._source
     _require_suitable(correlation, settings, source)
     times, groups = _read_rows(correlation, find, table)
+    if (unplaced := np.isnan(sum(groups, times))).any():
+        values = source.values + np.where(unplaced, np.nan, 0.0)
+        table = table._replacing(values=values)._guarding(traces_of(source.values))
+        source = table._source
     order, same = _sorted(np.flatnonzero(_present(source, workers)), times, groups)
     codes = [np.asarray(x)[order] for x in source.codes]
     series = _series(correlation, table, order, same, times[order], codes, workers)
-    return replace(settings, correlation=series)
+    return table, replace(settings, correlation=series)
 
 
 def along_column(
@@ -197,8 +198,8 @@ def along_column(
     table: Table,
     columns: Mapping[Hashable, Column],
     workers: int,
-) -> Settings:
-    """The settings with the series of a frame, whose rows are the `table`."""
+) -> tuple[Table, Settings]:
+    """A frame's rows, with those that have no time or series missing; and their settings."""
     return _of_rows(
         correlation, settings, table, lambda name: find_column(columns, name, "AR1"), workers
     )
@@ -206,7 +207,7 @@ def along_column(
 
 def along_points(
     correlation: AR1 | None, settings: Settings, table: Table, x: Columns, workers: int
-) -> Settings:
+) -> tuple[Table, Settings]:
     """Likewise for scattered points."""
 
     def find(name: Hashable) -> Column:
@@ -218,7 +219,7 @@ def along_points(
 def along_axis(
     correlation: AR1 | None, settings: Settings, positions: Positions, workers: int
 ) -> Settings:
-    """Likewise for a table, each of whose lines is a series."""
+    """The settings for a table, each of whose lines is a series."""
     if correlation is None:
         return settings
     (table, levels), source = positions, positions.table._source

@@ -12,17 +12,20 @@ from tablekit._core.threads import Progress, count_workers, reporting, serial_bl
 from tablekit._core.typing import PerAxis, Seed, TableLike
 from tablekit.engine import solvers
 from tablekit.engine.basis_size import Budget, TensorSizer, fit_growing, planned_layout
-from tablekit.engine.correlated.structure import tensor_model
+from tablekit.engine.correlated.structure import keeps_band, tensor_model
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
 from tablekit.models.correlation import AR1, along_axis, along_points
+from tablekit.models.gam.building import MOST_DENSE
 from tablekit.models.positions import Positions, split_columns
 from tablekit.models.results.smooth import SmoothFit
 from tablekit.terms.bases import Basis, Factor, Placement, in_zone
 from tablekit.terms.shape import read_shapes, shaped
 from tablekit.terms.term import Term
+
+_FIRST_DENSE = 400  # coefficients that a smooth without a band starts with
 
 
 def smooth_table(
@@ -205,8 +208,10 @@ def smooth_points(
     factors = [isinstance(spec, Factor) for spec in specs]
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
     with table._naming_cells():
+        table, settings = along_points(
+            correlation, settings, table, columns, count_workers(workers)
+        )
         distinct = inputs.distinct_coordinates(table._source, count_workers(workers))
-        settings = along_points(correlation, settings, table, columns, count_workers(workers))
     located = inputs.Located(Positions(table, None), scales, distinct)
     shapes = read_shapes(axes, specs, shape)
     return _smooth(
@@ -251,7 +256,10 @@ def _smooth(
     ]
 
     def budget() -> Budget:
-        return Budget(inputs.count_observations(source, threads))
+        n_obs, series = inputs.count_observations(source, threads), settings.correlation
+        if series is not None and not keeps_band(series, specs):
+            return Budget(n_obs, _FIRST_DENSE, MOST_DENSE)
+        return Budget(n_obs)
 
     def run(_: list[Term], settings: Settings) -> Fitted:
         model = tensor_model(shaped(sizer.term, shapes), lam, levels, settings.correlation)

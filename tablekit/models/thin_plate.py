@@ -79,6 +79,8 @@ def thin_plate(
     columns, threads = split_columns(x), count_workers(workers)
     factors = [False] * len(columns.columns)
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
+    with table._naming_cells():
+        table, settings = along_points(correlation, settings, table, columns, threads)
     source, axes = table._source, range(len(scales))
 
     def run(terms: list[Term], settings: Settings) -> Fitted:
@@ -93,7 +95,6 @@ def thin_plate(
         return fitted
 
     with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
-        settings = along_points(correlation, settings, table, columns, threads)
         points, n_obs = inputs.distinct_points(source, threads, axes)
         sizer = ThinPlateSizer("the thin plate", axes, points, k, Budget(n_obs))
         fitted, settings, capped = fit_growing([sizer], run, source, settings, threads)

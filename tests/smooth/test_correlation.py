@@ -220,13 +220,23 @@ def test_a_long_series_tells_waves_from_noise(rho, period):
     assert fit.solver == "banded" and fit.converged and abs(fit.rho - rho) < 0.1
 
 
+def test_a_hole_that_rho_cannot_cross():
+    t = ONE.t + 80 * (ONE.t > 20)
+    fit = tk.smooth_points(t, ONE.wave, bases=tk.PSpline(25), correlation=tk.AR1(0, rho=0.5))
+    Dense.of(fit, ONE.wave, covariance(t, ONE.g, 0.5)).check(fit)
+
+
 def test_dates_offsets_and_missing_rows():
     expected = tk.gam(DATA, "y", ["x"], correlation=tk.AR1("t", by="g"))
     when = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(DATA.t, "min")
     data = DATA.assign(when=when, y=DATA.y + DATA.w)
-    data = pd.concat([data, data[:5].assign(y=np.nan)], ignore_index=True)
+    data = pd.concat(
+        [data, data[:5].assign(y=np.nan), data[:5].assign(when=when[:5].shift(5))],
+        ignore_index=True,
+    )
     fit = tk.gam(data, "y", ["x"], offset="w", correlation=tk.AR1("when", by=["site", "crew"]))
     assert_allclose([fit.rho, fit.aic], [expected.rho, expected.aic])
+    assert fit.residuals().isna().sum() == 10
 
 
 @pytest.mark.parametrize("columns", [["t"], ["t", "x"]])
@@ -254,7 +264,6 @@ def test_without_noise_or_correlation():
         (tk.AR1("u"), {"solver": "iterative"}, "AR1 .* solver"),
         (tk.AR1("time"), {}, "AR1 needs the column 'time'"),
         (tk.AR1([1, 2]), {}, "2 entries"),
-        (tk.AR1(DATA.u.where(DATA.t != 3)), {}, "along is missing in row"),
         (tk.AR1("t", by=["g", "t"]), {}, "no series has two"),
         (0.5, {}, "must be like tk.AR1"),
     ],

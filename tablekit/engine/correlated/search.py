@@ -115,6 +115,9 @@ class RhoSearch:
                 # `lam` follows rho, which makes the way longer than the slope says.
                 shrink = (last[1] - pull) / (rho - last[0])
                 step = pull / shrink if shrink > 0 else math.copysign(2 * (rho - last[0]), pull)
+            elif abs(step) < self._error(rho):
+                # Only a second slope can show that a gentle one is near its end.
+                step = math.copysign(self._error(rho), pull)
             end = high if pull > 0 else low
             step = step if abs(step) < 0.9 * abs(end - rho) else (end - rho) / 2
             moved = min(max(rho + step, self.least), _MOST)

@@ -19,6 +19,7 @@ from tablekit.engine.levels.nesting import Nesting
 from tablekit.engine.model import TensorModel
 from tablekit.engine.solvers.dense import DenseTensorModel
 from tablekit.terms.axis_basis import AxisBasis
+from tablekit.terms.bases import Basis, Factor
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 
@@ -36,6 +37,16 @@ def moving_axes(term: Term, series: Series, columns: Sequence[Hashable]) -> list
     return [axis for axis, key in enumerate(term.columns) if series.changes(columns.index(key))]
 
 
+def keeps_band(series: Series, specs: Sequence[Basis]) -> bool:
+    """Whether a tensor product of all the columns can, before its sizes are known."""
+    return _can_widen([spec for axis, spec in enumerate(specs) if series.changes(axis)])
+
+
+def _can_widen(moving: Sequence[Basis]) -> bool:
+    """Not along a Factor, whose levels are solved apart."""
+    return len(moving) <= 1 and not any(isinstance(spec, Factor) for spec in moving)
+
+
 def _band_needed(basis: AxisBasis, x: Array, series: Series) -> int:
     first, values, size = basis.rows(x)
     moves = np.abs(np.diff(first)) * (series.steps[1:] > 0)
@@ -47,11 +58,13 @@ def _band_needed(basis: AxisBasis, x: Array, series: Series) -> int:
 def _banded(term: Tensor, series: Series, columns: Sequence[Hashable]) -> Tensor | None:
     """The term with a band that holds its whitened products; None if a dense matrix is better."""
     moving = moving_axes(term, series, columns)
-    if len(moving) != 1:
-        return None if moving else term
+    if not _can_widen([term.bases[axis].spec for axis in moving]):
+        return None
+    if not moving:
+        return term
     bases, axis = list(term.bases), moving[0]
     if bases[axis].pieces is None and bases[axis].root is None:
-        return None  # a Factor's levels are solved apart
+        return None  # too short for a penalty, and so solved as a Factor is
     x = series.codes[columns.index(term.columns[axis])]
     band = _band_needed(bases[axis], x, series)
     if band > bases[axis].band + term.size / 2:
@@ -102,9 +115,9 @@ def bordered_model(
             kept = {term.name for term in core.terms[: core.forest.n_tiers]}
             others = {term.name for term in terms} - kept
             return BorderedModel.of(terms, lam, nesting, solver, others)
-    except (MemoryError, ValueError) as error:
+    except ValueError as error:
         if dense:
-            raise type(error)(
+            raise ValueError(
                 f"{error}. Under AR1, {', '.join(sorted(dense))} must be dense, for changing "
                 "within a series; a factor stays sparse if it is among by="
             ) from None

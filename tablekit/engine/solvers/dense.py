@@ -46,6 +46,7 @@ class DenseTensorModel(TensorModel):
     ) -> tuple[Equations[TensorGram], float]:
         equations, deviance = super().accumulate(source, workers, at, known)
         if known is None:
+            tensor_equations.null_solver(self.structure, equations.gram)  # to name what data lack
             layout = self.structure.layout
             band = layout.assemble(tensor_equations.band_of(self.structure, equations.gram))
             order = np.ix_(layout.positions, layout.positions)

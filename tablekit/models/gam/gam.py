@@ -127,7 +127,7 @@ def gam(
         return run(grown, settings)
 
     with table._naming_cells(), serial_blas, reporting(progress, "gam") as tick:
-        settings = along_column(correlation, settings, table, columns, threads)
+        table, settings = along_column(correlation, settings, table, columns, threads)
         builder = Builder(requests, table._source, keys, scales, threads)
         plans = [Plan(Sizer(Intercept()), np.empty(0)), *map(builder.plan, requests)]
         sizers = [plan.sizer for plan in plans]
