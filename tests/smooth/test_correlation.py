@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from nlme import STORED
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.signal import lfilter
@@ -151,6 +152,27 @@ def test_random_terms(solver, rho, tmp_path):
     check_saved(fit, DATA, tmp_path)
 
 
+def test_many_short_series():
+    """Enough of them for sparse cross products, and for a pass in several shares."""
+    rng = np.random.default_rng(0)
+    g, t = np.indices((3000, 3)).reshape(2, -1)
+    data = {"g": g, "t": t, "item": rng.integers(200, size=9000)}
+    y = rng.normal(size=3000)[g] + lfilter([1], [1, -0.5], rng.normal(size=9000))
+    fit = tk.gam(data, y, [tk.fe("item"), tk.re("g")], correlation=tk.AR1("t", by="g"))
+    within = fit.scale * covariance(t[:3], g[:3], fit.rho) + fit["re(g)"].variance
+    design = sparse.csr_array((np.ones(9000), (np.arange(9000), data["item"])))
+    pulled = design.T @ sparse.kron(sparse.eye(3000), np.linalg.inv(within))
+    inverse, means = np.linalg.inv((pulled @ design).toarray()), fit["item"].means()
+    assert_allclose(means["mean"], inverse @ (pulled @ y), atol=1e-8)
+    assert_allclose(means["standard_error"], np.sqrt(inverse.diagonal()))
+
+
+def test_lines_summed_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("tablekit.engine.correlated.sums._BANDS_AT_ONCE", 1)
+    fit = tk.smooth_points(FEW[["g", "t"]], FEW.wave, k=[4, 8], correlation=tk.AR1("t", by="g"))
+    Dense.of(fit, FEW.wave, covariance(FEW.t, FEW.g, fit.rho)).check(fit)
+
+
 def test_structured_terms_agree_with_dense_ones():
     terms = [tk.fs("t", "g", k=5), tk.s("x", "w", k=8), tk.s("t", by="crew", k=6), tk.fe("shift")]
     fits = [
@@ -253,6 +275,8 @@ def test_without_noise_or_correlation():
     fit = tk.smooth_points(ONE.t, 1e6 + ONE.t, correlation=tk.AR1(0))
     assert fit.rho == 0 and fit.converged
     assert_allclose(fit.residuals(), 0, atol=1e-8)
+    t = np.arange(600)
+    assert tk.smooth_points(t, np.sin(t / 100), k=300, correlation=tk.AR1(0)).converged
 
 
 @pytest.mark.parametrize(

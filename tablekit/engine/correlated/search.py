@@ -68,8 +68,14 @@ class RhoSearch:
     def _polished(self, trial: Trial) -> Trial:
         solution, converged, n_iter = trial.selected
         found = self.exact.select(solution.equations, solution)
-        selected = Selected(found.solution, converged and found.converged, n_iter + found.n_iter)
-        return self._scored(trial.rho, selected)
+        value = self._scored(trial.rho, found).value
+        # Data without noise can leave the last digits of `lam` to rounding.
+        rests = found.converged or trial.value - value <= self._roundoff(solution)
+        selected = Selected(found.solution, converged and rests, n_iter + found.n_iter)
+        return Trial(trial.rho, value, selected)
+
+    def _roundoff(self, solution: Solution) -> float:
+        return self.fitter.criterion(solution.equations).roundoff(solution)
 
     def _scored(self, rho: float, selected: Selected) -> Trial:
         return Trial(rho, self._value(rho, selected.solution, selected.solution), selected)
@@ -87,8 +93,7 @@ class RhoSearch:
 
     def _resolution(self, trial: Trial) -> float:
         """The least change in rho that matters, and whose effect stands above rounding."""
-        solution = trial.selected.solution
-        rounding = self.fitter.criterion(solution.equations).roundoff(solution)
+        rounding = self._roundoff(trial.selected.solution)
         share = max(self.fitter.settings.tol, math.sqrt(rounding))
         return min(share * self._error(trial.rho), (1 - abs(trial.rho)) / 100)
 
