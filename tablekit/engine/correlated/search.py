@@ -120,7 +120,7 @@ class RhoSearch:
                 # `lam` follows rho, which makes the way longer than the slope says.
                 shrink = (last[1] - pull) / (rho - last[0])
                 step = pull / shrink if shrink > 0 else math.copysign(2 * (rho - last[0]), pull)
-            elif abs(step) < self._error(rho):
+            elif abs(step) < self._error(rho) and not (known and known.value < trial.value):
                 # Only a second slope can show that a gentle one is near its end.
                 step = math.copysign(self._error(rho), pull)
             end = high if pull > 0 else low

@@ -49,7 +49,7 @@ class BandSummer:
         size, band, lines = self.basis.size, self.basis.band, self.lines[pairs.later]
         gram = np.zeros([*(b.size * b.band for b in self.others), size * band])
         rhs = np.zeros([*(b.size for b in self.others), size])
-        for own in even_slices(self.lines[-1] + 1, max(_BANDS_AT_ONCE // (size * band), 1)):
+        for own in even_slices(int(self.lines[-1]) + 1, max(_BANDS_AT_ONCE // (size * band), 1)):
             run, count = slice(*np.searchsorted(lines, [own.start, own.stop])), own.stop - own.start
             bands, sums = np.zeros((count, size, band)), np.zeros((count, size))
             given = *pairs.take(run), residuals[run], lines[run] - own.start
