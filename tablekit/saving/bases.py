@@ -7,6 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit.engine.correlated.structure import widened
 from tablekit.saving.document import known
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, Placement, PSpline, Whittaker
@@ -22,6 +23,7 @@ class SavedBasis(TypedDict, total=False):
     bounds: tuple[float, float]
     levels: Array
     mass: Array
+    band: int
 
 
 def write_basis(basis: AxisBasis) -> SavedBasis:
@@ -34,6 +36,7 @@ def write_basis(basis: AxisBasis) -> SavedBasis:
         saved.update({"degree": spec.degree, "order": spec.order, "bounds": spec.bounds})
     elif isinstance(spec, Whittaker):
         saved["order"] = spec.order
+    saved["band"] = basis.band
     if basis.levels is not None:
         saved["levels"] = basis.levels
     if basis.integral is not None:
@@ -45,6 +48,7 @@ def read_basis(saved: SavedBasis) -> AxisBasis:
     spec = known(_SPECS, saved["kind"], "kind of basis")(saved)
     places = saved.get("levels", saved.get("knots", np.empty(0)))
     basis = spec._compile(saved["k"], Placement("a saved axis", places, places, "integral"))
+    basis = widened(basis, saved.get("band", 0))
     if "mass" in saved and saved["mass"].shape != (basis.size, basis.band):
         raise ValueError("the mass does not match the basis")  # the kernels trust its size
     return replace(basis, integral=saved["mass"]) if "mass" in saved else basis

@@ -105,7 +105,8 @@ def core_of(
         if term.size >= least and term.name not in barred and own[term.penalty.axes].all()
     ]
     tensor = max(tensors, key=lambda term: term.size, default=None)
-    tiers = [] if solver == "banded" else _eliminated(terms, solver, nesting)
+    allowed = [term for term in terms if term.name not in barred]
+    tiers = [] if solver == "banded" else _eliminated(allowed, solver, nesting)
     if tensor and tensor.size >= _size(tiers):
         return TensorCore(tensor)
     if not tiers and solver != "auto":
