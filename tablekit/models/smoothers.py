@@ -11,19 +11,23 @@ from tablekit._core.table import as_table
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import PerAxis, Seed, TableLike
 from tablekit.engine import solvers
+from tablekit.engine.correlated.structure import keeps_band, tensor_model
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
-from tablekit.engine.model import TensorModel
 from tablekit.engine.sizing.growth import fit_growing
 from tablekit.engine.sizing.sizers import Budget, TensorSizer, planned_layout
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
+from tablekit.models.correlation import AR1, along_axis, along_points
+from tablekit.models.gam.building import MOST_DENSE
 from tablekit.models.positions import Positions, split_columns
 from tablekit.models.results.smooth import SmoothFit
 from tablekit.terms import spacing
 from tablekit.terms.bases import Basis, Factor, Placement, in_zone
 from tablekit.terms.shape import read_shapes, shaped
 from tablekit.terms.term import Term
+
+_FIRST_DENSE = 400  # coefficients that a smooth without a band starts with
 
 
 def smooth_table(
@@ -42,6 +46,7 @@ def smooth_table(
     offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
+    correlation: AR1 | None = None,
     solver: str = "auto",
     tol: float = TOL,
     max_iter: int = MAX_ITER,
@@ -89,6 +94,8 @@ def smooth_table(
         The negative binomial's shape; by default it is estimated.
     robust : bool
         Use the bisquare loss, so that outliers spoil neither the fit nor `lam`.
+    correlation : AR1, optional
+        Errors that are autoregressive along an axis.
     solver : {"auto", "diagonal", "banded", "iterative"}
     tol : float
         Stop when a step would move the fit by about this many standard errors.
@@ -127,6 +134,7 @@ def smooth_table(
     specs, wanted = _read_options(table._axes, k, bases, lam, penalty, solver, not table._long)
     with table._naming_cells():
         located = inputs.locate_table(table, specs, coords, count_workers(workers))
+        settings = along_axis(correlation, settings, located.positions, count_workers(workers))
     shapes = read_shapes(table._axes, specs, shape)
     return _smooth(located, specs, wanted, shapes, penalty or "levels", settings, workers, progress)
 
@@ -147,6 +155,7 @@ def smooth_points(
     offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
+    correlation: AR1 | None = None,
     solver: str = "auto",
     tol: float = TOL,
     max_iter: int = MAX_ITER,
@@ -167,7 +176,7 @@ def smooth_points(
         The default is ``"integral"``.
     k, bases, lam, shape, method, weights, family, exposure, offset, theta, robust
         As in `smooth_table`.
-    solver, tol, max_iter, rng, workers, progress
+    correlation, solver, tol, max_iter, rng, workers, progress
         Likewise.
 
     Returns
@@ -201,6 +210,9 @@ def smooth_points(
     factors = [isinstance(spec, Factor) for spec in specs]
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
     with table._naming_cells():
+        table, settings = along_points(
+            correlation, settings, table, columns, count_workers(workers)
+        )
         distinct = inputs.distinct_coordinates(table._source, count_workers(workers))
     located = inputs.Located(Positions(table, None), scales, distinct)
     shapes = read_shapes(axes, specs, shape)
@@ -251,10 +263,13 @@ def _smooth(
     ]
 
     def budget() -> Budget:
-        return Budget(inputs.count_observations(source, threads))
+        n_obs, series = inputs.count_observations(source, threads), settings.correlation
+        if series is not None and not keeps_band(series, specs):
+            return Budget(n_obs, _FIRST_DENSE, MOST_DENSE)
+        return Budget(n_obs)
 
     def run(_: list[Term], settings: Settings) -> Fitted:
-        model = TensorModel(shaped(sizer.term, shapes), lam, levels)
+        model = tensor_model(shaped(sizer.term, shapes), lam, levels, settings.correlation)
         return fit_model(source, model, settings, threads, tick)
 
     require_room = partial(solvers.require_room, asked=settings.solver, gridded=not source.long)

@@ -11,6 +11,7 @@ from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.sizing.growth import fit_growing
 from tablekit.engine.sizing.sizers import Budget, ThinPlateSizer
 from tablekit.models import inputs
+from tablekit.models.correlation import AR1, along_points
 from tablekit.models.positions import split_columns
 from tablekit.models.results.thin_plate import ThinPlateFit
 from tablekit.terms.term import Term
@@ -29,6 +30,7 @@ def thin_plate(
     offset: TableLike = None,
     theta: float | None = None,
     robust: bool = False,
+    correlation: AR1 | None = None,
     tol: float = TOL,
     max_iter: int = MAX_ITER,
     workers: int | None = None,
@@ -46,8 +48,10 @@ def thin_plate(
         The rank, including the unpenalised polynomials. By default, enough for the data.
     lam : float, optional
         The weight of the bending energy, in the data's units.
-    method, weights, family, exposure, offset, theta, robust, tol, max_iter, workers, progress
+    method, weights, family, exposure, offset, theta, robust, correlation
         As in `smooth_table`.
+    tol, max_iter, workers, progress
+        Likewise.
 
     Returns
     -------
@@ -76,6 +80,8 @@ def thin_plate(
     columns, threads = split_columns(x), count_workers(workers)
     factors = [False] * len(columns.columns)
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)
+    with table._naming_cells():
+        table, settings = along_points(correlation, settings, table, columns, threads)
     source, axes = table._source, range(len(scales))
 
     def run(terms: list[Term], settings: Settings) -> Fitted:

@@ -7,6 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit.engine.correlated.structure import widened
 from tablekit.saving.document import known
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, Placement, PSpline, Whittaker
@@ -24,6 +25,7 @@ class SavedBasis(TypedDict, total=False):
     mass: Array
     ends: tuple[float, float]
     places: Array
+    band: int
 
 
 def write_basis(basis: AxisBasis) -> SavedBasis:
@@ -38,6 +40,7 @@ def write_basis(basis: AxisBasis) -> SavedBasis:
         saved.update({"degree": spec.degree, "order": spec.order, "bounds": spec.bounds})
     elif isinstance(spec, Whittaker):
         saved["order"] = spec.order
+    saved["band"] = basis.band
     if basis.levels is not None:
         saved["levels"] = basis.levels
     if basis.integral is not None:
@@ -55,7 +58,7 @@ def read_basis(saved: SavedBasis) -> AxisBasis:
     if saved.get("places", at).shape != at.shape:
         raise ValueError("the places do not match the basis")
     axis = Placement("a saved axis", at, at, "integral", saved=True, places=saved.get("places"))
-    basis = spec._compile(saved["k"], axis)
+    basis = widened(spec._compile(saved["k"], axis), saved.get("band", 0))
     if "mass" in saved and saved["mass"].shape != (basis.size, basis.band):
         raise ValueError("the mass does not match the basis")  # the kernels trust its size
     # Files from before errors allowed for bending have no ends, and so keep their answers.
