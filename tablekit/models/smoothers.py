@@ -276,7 +276,7 @@ def _smooth(
     with table._naming_cells(), serial_blas, reporting(progress, "smooth") as tick:
         sizer = TensorSizer("smooth", range(len(specs)), specs, placements, budget, require_room)
         try:
-            fitted, settings, capped = fit_growing([sizer], run, source, settings, threads)
+            fitted, settings, left = fit_growing([sizer], run, source, settings, threads)
         except UndeterminedLevel as error:
             message, places = error.args
             named = []
@@ -286,5 +286,5 @@ def _smooth(
                     f"{shown(x if labels is None else labels[int(x)])} of {table._axes.title(axis)}"
                 )
             raise ValueError(f"at level {', '.join(named)}, {message}; drop that level") from None
-    shared = {"_levels": levels, "_scales": located.scales, "_capped": capped}
+    shared = {"_levels": levels, "_scales": located.scales, "_left": left}
     return SmoothFit._of(fitted, settings, **shared, **bound_to(table, workers))

@@ -98,7 +98,7 @@ def thin_plate(
     with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
         points, n_obs = inputs.distinct_points(source, threads, axes)
         sizer = ThinPlateSizer("the thin plate", axes, points, k, Budget(n_obs))
-        fitted, settings, capped = fit_growing([sizer], run, source, settings, threads)
+        fitted, settings, left = fit_growing([sizer], run, source, settings, threads)
     return ThinPlateFit._of(
-        fitted, settings, _scales=scales, _capped=capped, **bound_to(table, workers)
+        fitted, settings, _scales=scales, _left=left, **bound_to(table, workers)
     )

@@ -60,6 +60,11 @@ class SavedCorrelation(TypedDict):
     chosen: bool
 
 
+class SavedFinding(TypedDict):
+    axis: str
+    finding: str
+
+
 class SavedModel(TypedDict):
     data: data.SavedData
     columns: list[data.SavedColumn]
@@ -73,6 +78,7 @@ class SavedModel(TypedDict):
     solver: NotRequired[str]
     seed: NotRequired[int]
     correlation: NotRequired[SavedCorrelation]
+    left: NotRequired[list[SavedFinding]]
 
 
 class ModelFields(data.DataFields, Statistics):
@@ -80,7 +86,7 @@ class ModelFields(data.DataFields, Statistics):
     _levels: Sequence[Array] | None
     _family: Loss
     _settings: Settings
-    _capped: bool
+    _left: dict[str, str]
     _pearson: float
     _likelihood: Likelihood
     _lam: Array
@@ -104,7 +110,8 @@ def write_model(
         "data": data.write_data(fit, points=fit._levels is None),
         "columns": list(map(data.write_column, fit.names, fit._scales)),
         "coordinates": fit._levels,
-        "terms": [write_term(term, columns) | {"capped": fit._capped} for term in terms],
+        "terms": [write_term(term, columns) for term in terms],
+        "left": [{"axis": title, "finding": kind} for title, kind in fit._left.items()],
         "family": write_family(fit._family),
         "statistics": statistics | {"pearson": fit._pearson} | fit._known_likelihood()._asdict(),
         "sums": write_sums(fit._model, fit._equations),
@@ -128,7 +135,8 @@ def read_model(saved: SavedModel, solver: str) -> ModelFields:
         "_settings": Settings(
             saved.get("method", "reml"), family, solver, seed=saved.get("seed", 0)
         ),
-        "_capped": any(term.get("capped", False) for term in saved["terms"]),
+        "_left": {one["axis"]: one["finding"] for one in saved.get("left", [])}
+        | ({"some axis": "detail"} if any(term.get("capped") for term in saved["terms"]) else {}),
         "_pearson": statistics.get("pearson", np.nan),
         "_likelihood": Likelihood(
             statistics.get("deviance", np.nan),

@@ -97,3 +97,27 @@ def test_true_poisson_counts_seldom_warn(level):
             x = (rng := np.random.default_rng(seed)).random(300)
             tk.smooth_points(x, rng.poisson(np.exp(level + 2 * np.sin(6 * x))), family="poisson")
     assert not caught
+
+
+def _hours(rng, daily):
+    hour = np.arange(17_520.0)
+    truth = np.sin(2 * np.pi * hour / 8760) + daily * np.sin(2 * np.pi * hour / 24)
+    return hour, truth, truth + lfilter([1], [1, -0.6], rng.normal(0, 0.3, hour.size))
+
+
+def test_noise_that_ar1_models_leaves_nothing_over(rng):
+    hour, truth, y = _hours(rng, daily=0)
+    fit = tk.smooth_points(hour, y, correlation=tk.AR1(0))
+    assert fit.coef.size <= 1000 and np.std(fit.fitted() - truth) < 0.05
+    assert "nothing along any axis" in str(fit.summary())
+
+
+def test_a_cycle_that_ar1_takes_for_noise_is_named_and_the_cure_works(rng, tmp_path):
+    hour, truth, y = _hours(rng, daily=1)
+    with pytest.warns(tk.CorrelationWarning, match="Cyclic"):
+        fit = tk.smooth_points(hour, y, correlation=tk.AR1(0))
+    fit.save(tmp_path / "fit.npz")
+    assert "AR(1) does not explain" in str(tk.load(tmp_path / "fit.npz").summary())
+    terms = [tk.s("hour"), tk.s("clock", basis=tk.Cyclic(period=(0, 24)))]
+    cured = tk.gam({"hour": hour, "clock": hour % 24}, y, terms, correlation=tk.AR1("hour"))
+    assert abs(cured.rho - 0.6) < 0.03 and np.std(cured.fitted() - truth) < 0.05

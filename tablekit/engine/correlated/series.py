@@ -101,6 +101,15 @@ class Series:
     def residuals(self, source: Source, eta: Callable[[Block], Array], workers: int) -> Array:
         return gathered(source, lambda block: block.values - eta(block), workers)[self.order]
 
+    def innovations(
+        self, source: Source, eta: Callable[[Block], Array], rho: float, workers: int
+    ) -> Array:
+        """Whitened residuals, laid out as the data are, and still with their weights' variances."""
+        white = self.whitened(rho).of(self.residuals(source, eta, workers))
+        out = np.full(source.values.shape, np.nan)
+        out.flat[self.order] = white if self.roots is None else white / self.roots
+        return out
+
     def pairs(self, later: Array, earlier: Array, own: Array, carried: Array) -> Pairs:
         """Weights scale each error's variance, and leave the correlations as they are."""
         if self.roots is None:

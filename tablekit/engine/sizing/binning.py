@@ -10,6 +10,7 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import BLOCK, Source
+from tablekit.engine.correlated.series import Series
 from tablekit.engine.irls import Fitted
 from tablekit.engine.model import TensorModel
 from tablekit.engine.tensor_equations import weighed
@@ -76,14 +77,15 @@ def free_coefficients(fitted: Fitted) -> Array:
 
 
 def binned(
-    source: Source, fitted: Fitted, lattices: Sequence[Lattice], workers: int
+    source: Source, fitted: Fitted, lattices: Sequence[Lattice], series: Series | None, workers: int
 ) -> list[Binned]:
-    """In one pass."""
+    """In one pass. Correlated residuals are whitened, which keeps a wave's frequency."""
     model, family = fitted.model, fitted.family
     eta = model.predictor(free_coefficients(fitted))
     levels = model.space.levels if isinstance(model, TensorModel) else None
     columns = list(getattr(model, "columns", range(source.ndim)))
     rulers = {id(ruler): ruler for lattice in lattices for ruler in lattice.rulers}
+    white = None if series is None else series.innovations(source, eta, fitted.rho or 0.0, workers)
 
     def locator(ruler: Ruler) -> Callable[[Block], Array]:
         axis = columns.index(ruler.column)
@@ -96,6 +98,8 @@ def binned(
 
     def sums(block: Block) -> list[Array]:
         residuals, weights, _ = family.working(block, eta(block))
+        if white is not None:
+            residuals = white[block.place]
         given = (own if own is None else own.ravel() for own in (residuals, weights))
         plain = weighed(next(given), next(given), True)[:2]  # type: ignore[arg-type]
         places, found = {key: locate(block) for key, locate in locators.items()}, []

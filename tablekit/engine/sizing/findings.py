@@ -90,14 +90,15 @@ def examine(
     # An exact fit leaves no detail to follow.
     if not any(lattices) or not variance * equations.n_obs > 1e-6 * equations.squares:
         return [Finding(sizer.axes(), usage) for sizer, usage in zip(sizers, usages)]
-    sums, findings = iter(binned(source, fitted, list(chain(*lattices)), workers)), []
+    sums = iter(binned(source, fitted, list(chain(*lattices)), settings.correlation, workers))
+    findings = []
     for sizer, usage, own in zip(sizers, usages, lattices):
         axes, spectra = sizer.axes(), [Spectrum(next(sums), variance, freedom) for _ in own]
         covered = [*(axis.covered for axis in axes), np.inf]
         most = [*(axis.most for axis in axes), np.inf]
         left = max((one.beyond(covered, most) for one in spectra), default=Leftover())
         found = {}
-        if spectra and settings.family.least_squares:
+        if spectra and settings.family.least_squares and settings.correlation is None:
             found = _correlations(sizer, fitted, spectra[0], gridded)
         # A series is judged with its curve put back, and so already against any basis.
         rival = SIGNIFICANT if len(axes) == 1 else max(left.gain, SIGNIFICANT)

@@ -22,7 +22,7 @@ _ROUNDS = 16
 class Grown(NamedTuple):
     fitted: Fitted
     settings: Settings
-    capped: bool  # whether a cap held a basis back
+    left: dict[str, str]  # by the title of each open axis: what its residuals show
 
 
 def _freedom(fitted: Fitted, settings: Settings, term: Term) -> Freedom:
@@ -64,6 +64,8 @@ def fit_growing(
     freed = replace(given, family=given.family.dispersed())
     dispersed, futile, caps = False, False, list[tuple[int, str]]()
     correlated: tuple[str, Correlation] | None = None
+    cycles: list[str] = []
+    left = {axis.title: "nothing" for sizer in sizers for axis in sizer.axes() if axis.open}
 
     def fit() -> Fitted:
         return run([sizer.term for sizer in sizers], settings)
@@ -78,6 +80,7 @@ def fit_growing(
         findings = examine(sizers, source, fitted, workers, settings)
         series = [found for found in findings if found.correlations and found.serial]
         if series:
+            left |= {one.axes[i].title: "correlation" for one in series for i in one.correlations}
             correlated = correlated or max(series, key=lambda one: one.strongest[1].gain).strongest
             # Terms that share a model are there to be read, so they do not follow the noise.
             if _allow_for_correlation(sizers, findings, shrink=len(sizers) > 1):
@@ -99,6 +102,9 @@ def fit_growing(
             break
         before, fitted = fitted, fit()
         futile = not _gained(fitted, before)
+        if futile and settings.correlation is not None:
+            # One penalty can cost more, for a fast cycle, than a higher rho does.
+            cycles = [one.axes[i].title for one in findings if one.reach for i in one.short]
         # Only the residuals can justify a fit that leaves them under half their freedom.
         if (
             not any(found.reach for found in findings)
@@ -122,9 +128,16 @@ def fit_growing(
             "its errors are too small; pass correlation=tk.AR1(...) to allow for that",
             checks.CorrelationWarning,
         )
+    for title in cycles:
+        left[title] = "cycle"
+        checks.warn(
+            f"the residuals have a pattern along {title} that is neither AR(1) noise nor worth "
+            "its roughness to this smooth; if it is a cycle, give it a Cyclic term in gam",
+            checks.CorrelationWarning,
+        )
     if dispersed:
         _warn_of_dispersion(fitted, settings is freed)
-    return Grown(fitted, settings, bool(caps))
+    return Grown(fitted, settings, left | {title: "detail" for _, title in caps})
 
 
 def _warn_of_dispersion(fitted: Fitted, estimated: bool) -> None:

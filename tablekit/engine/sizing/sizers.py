@@ -56,6 +56,7 @@ class Axis(NamedTuple):
     ruler: Ruler
     covered: float
     most: float  # that a larger basis could have
+    open: bool = True
 
 
 class Sizer:
@@ -207,9 +208,8 @@ class TensorSizer(Sizer):
             covered = k if k >= ruler.n_values else k / _KNOTS
             # Beyond the longest axis, structure still calls for a warning.
             most = min(most, 2 * self.longest) if most > k else covered
-            found.append(
-                Axis(self.placements[axis].title, ruler, math.ceil(covered), math.ceil(most))
-            )
+            title = self.placements[axis].title
+            found.append(Axis(title, ruler, math.ceil(covered), math.ceil(most), axis in self.open))
         return found
 
     def size_along(self, axis: int) -> int:

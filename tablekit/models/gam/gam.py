@@ -132,7 +132,7 @@ def gam(
         builder = Builder(requests, table._source, keys, scales, threads)
         plans = [Plan(Sizer(Intercept()), np.empty(0)), *map(builder.plan, requests)]
         sizers = [plan.sizer for plan in plans]
-        fitted, settings, capped = fit_growing(sizers, run, table._source, settings, threads)
+        fitted, settings, left = fit_growing(sizers, run, table._source, settings, threads)
         model = cast(BorderedModel, fitted.model)
         variances = model.variance_components(fitted.solution, 1.0)
         for i in model.random:
@@ -141,7 +141,7 @@ def gam(
             fitted,
             settings,
             _scales=scales,
-            _capped=capped,
+            _left=left,
             _order=tuple(request.spec.name for request in requests),
             _roles={role: name for role, name in roles.items() if reading.is_name(name, columns)},
             **bound_to(table, workers),

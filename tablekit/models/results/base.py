@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,12 @@ from tablekit.models.positions import Positions
 from tablekit.models.results.likelihood import Likelihood
 from tablekit.terms.coordinates import Scale
 
+_LEFT = {
+    "detail": "finer detail than the automatic cap on k",
+    "correlation": "correlated noise",
+    "cycle": "a pattern that AR(1) does not explain",
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelFit(Fit):
@@ -36,7 +42,7 @@ class ModelFit(Fit):
     _family: Loss
     _scales: Sequence[Scale]
     _levels: Sequence[Array] | None = None  # the coordinates of a table's levels
-    _capped: bool = False
+    _left: dict[str, str] = field(default_factory=dict)  # as in `Grown`
     _pearson: float = np.nan  # the Pearson statistic per residual degree of freedom
     _likelihood: Likelihood | None = None  # worked out when first needed
     _rho_chosen: bool = False
@@ -416,8 +422,12 @@ class ModelFit(Fit):
         if self.score == self.score:
             facts[f"{self._settings.method.upper()} score"] = text(self.score)
         facts["solver"] = self.solver + " (stochastic traces)" * self.approximate
-        if self._capped:
-            facts["note"] = "k is at its automatic cap, and a larger one would follow finer detail"
+        if self._left:
+            found = [
+                f"{_LEFT[kind]} along {at}" for at, kind in self._left.items() if kind in _LEFT
+            ]
+            rest = ["nothing along the other axes"] * (len(found) < len(self._left))
+            facts["left over"] = "; ".join(found + rest) if found else "nothing along any axis"
         return "\n".join(f"{name:<12} {value}" for name, value in facts.items())
 
     def _headline(self, size: str, plain: str = "gaussian, ") -> str:
