@@ -123,7 +123,7 @@ def test_unknown_members_are_ignored(path, name):
 def test_absent_members_take_their_defaults(path):
     def strip(fit):
         del fit["method"], fit["solver"], fit["seed"], fit["statistics"]["score"]
-        del fit["terms"][0]["capped"], fit["terms"][0]["bases"][0]["mass"]
+        del fit["left"], fit["terms"][0]["bases"][0]["mass"]
         fit["columns"] = [{}, {}]
 
     fit, at = tk.load(OLD / "points_integral.npz"), VARIETY["points_integral"][1]

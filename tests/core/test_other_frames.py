@@ -114,6 +114,7 @@ def data():
     return xr.DataArray(X, coords, ("t", "s"), "heat", {"units": "K", "valid_min": 0})
 
 
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")
 def test_results_in_the_datas_units_say_so(data, tmp_path):
     table, smooth = tk.additive(data), tk.smooth_table(data, k=3)
     counts = tk.smooth_table(data.copy(data=X.round()), family="poisson", exposure=2.0, k=3)

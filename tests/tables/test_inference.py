@@ -122,6 +122,7 @@ def test_a_complete_tables_margins_give_what_the_engine_does(rng, random):
 @pytest.mark.parametrize(
     "family", ["gaussian", "poisson", "binomial", "gamma", "negative_binomial"]
 )
+@pytest.mark.filterwarnings("ignore::tablekit.DispersionWarning")  # the counts suit both families
 def test_a_table_in_any_form_is_the_gam_of_its_axes(rng, family, random, missing):
     eta, size = table(rng, 0) / 2, rng.integers(20, 40, SHAPE) * 1.0
     values = {

@@ -14,6 +14,7 @@ from tablekit.engine.correlated.series import Series
 from tablekit.engine.irls import Fitted
 from tablekit.engine.model import TensorModel
 from tablekit.engine.tensor_equations import weighed
+from tablekit.terms import spacing
 from tablekit.terms.pieces import Pieces
 
 _EXACT = 256  # distinct values, up to which each has a place of its own on a ruler
@@ -30,12 +31,18 @@ class Ruler(NamedTuple):
     @classmethod
     def by_rank(cls, column: Hashable, distinct: Array) -> "Ruler":
         """Between a few quantiles it is linear, so that a smooth curve stays smooth."""
+        distinct = spacing.merged(distinct) if len(distinct) <= _EXACT else distinct
         count = len(distinct)
         n_marks = count if count <= _EXACT else min(count // 32, _EXACT)
         ranks = np.linspace(0, count - 1, n_marks)
         below = ranks.astype(np.intp).clip(max=max(count - 2, 0))
         gaps = distinct[np.minimum(below + 1, count - 1)] - distinct[below]
         return cls(column, distinct[below] + (ranks - below) * gaps, count)
+
+    @property
+    def broken(self) -> bool:
+        """By a void, across which a smooth curve jumps from one rank to the next."""
+        return spacing.Voids.of(self.marks, len(self.marks)) is not None
 
     def places(self, x: Array) -> Array:
         """With half a value's width to spare at each end. A missing value is at 0."""
@@ -52,8 +59,8 @@ class Ruler(NamedTuple):
         return line.rows(np.ravel(x).astype(float, copy=False)).values.reshape(x.shape)
 
     def centres(self, n_bins: int) -> Array:
-        shares = ((np.arange(n_bins) + 0.5) / n_bins * self.n_values - 0.5) / (
-            self.n_values - (not self.period)
+        shares = ((np.arange(n_bins) + 0.5) / n_bins * self.n_values - 0.5) / max(
+            self.n_values - (not self.period), 1
         )
         return np.asarray(np.interp(shares, np.linspace(0, 1, len(self.marks)), self.marks))
 

@@ -71,6 +71,8 @@ def _correlations(
     rulers = [axis.ruler for axis in sizer.axes()]
     if len(rulers) > 1 and not (gridded and shape == tuple(ruler.n_values for ruler in rulers)):
         return {}
+    if any(ruler.broken for ruler in rulers):
+        return {}
     own = getattr(model, "slices", [slice(None)])[model.terms.index(term)]
     rows = term.rows([ruler.centres(n) for ruler, n in zip(rulers, shape)])
     fit = np.nan_to_num(expand(free_coefficients(fitted)[own].reshape(term.penalty.shape), rows))
