@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.blocks import Block, DenseBlock
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit.engine.correlated.series import Series
 from tablekit.engine.irls import Fitted
@@ -16,6 +16,7 @@ from tablekit.engine.model import TensorModel
 from tablekit.engine.tensor_equations import weighed
 from tablekit.terms import spacing
 from tablekit.terms.pieces import Pieces
+from tablekit.terms.rows import Rows, contract
 
 _EXACT = 256  # distinct values, up to which each has a place of its own on a ruler
 
@@ -103,33 +104,40 @@ def binned(
 
     locators = {key: locator(ruler) for key, ruler in rulers.items()}
 
-    def sums(block: Block) -> list[Array]:
+    def sums(block: Block) -> list[tuple[Any, Array]]:
+        """Two parts of each lattice, with their places."""
         residuals, weights, _ = family.working(block, eta(block))
         if white is not None:
             residuals = white[block.place]
         given = (own if own is None else own.ravel() for own in (residuals, weights))
-        plain = weighed(next(given), next(given), True)[:2]  # type: ignore[arg-type]
+        *plain, _, _, count = weighed(next(given), next(given), True)  # type: ignore[arg-type]
+        even = weights is None and count == residuals.size
         places, found = {key: locate(block) for key, locate in locators.items()}, []
         for own, shape, by in lattices:
-            bins = (
-                (places[id(ruler)] * n).astype(np.intp).clip(0, n - 1)
-                * math.prod(shape[axis + 1 :])
-                for axis, (ruler, n) in enumerate(zip(own, shape))
-                if n > 1
-            )
-            cells = np.broadcast_to(reduce(np.add, bins), residuals.shape).ravel()
+            bins = [
+                (places[id(ruler)].ravel() * n).astype(np.intp).clip(0, n - 1)
+                for ruler, n in zip(own, shape)
+            ]
             pair = plain
             if by is not None:
                 factor = np.nan_to_num(block.codes[columns.index(by)])
-                pair = plain[0] * factor, plain[1] * factor**2
-            found += [np.bincount(cells, amounts, math.prod(shape)) for amounts in pair]
+                pair = [plain[0] * factor, plain[1] * factor**2]
+            if isinstance(block, DenseBlock):
+                axes = (Rows(at, np.ones((len(at), 1)), n).window() for at, n in zip(bins, shape))
+                window, rows = zip(*axes)
+                parts = [contract(one.reshape(residuals.shape), rows) for one in pair[: 2 - even]]
+                if even:
+                    parts.append(reduce(np.multiply.outer, [np.bincount(r.first) for r in rows]))
+                found += [(window, part) for part in parts]
+            else:
+                cells, size = np.ravel_multi_index(bins, shape), math.prod(shape)
+                found += [(..., np.bincount(cells, one, size).reshape(shape)) for one in pair]
         return found
 
     largest = max(math.prod(lattice.shape) for lattice in lattices)
-    cells = max(BLOCK // min(len(lattices), 8), largest // 2)
-    totals = reduce(lambda a, b: list(map(np.add, a, b)), source.map(sums, workers, cells=cells))
-    pairs = zip(lattices, totals[::2], totals[1::2])
-    return [
-        Binned(pulls.reshape(own.shape), weights.reshape(own.shape))
-        for own, pulls, weights in pairs
-    ]
+    cells = max(BLOCK // min(len(lattices), 8), largest // 2 * source.long)
+    totals = [np.zeros(lattice.shape) for lattice in lattices for _ in Binned._fields]
+    for parts in source.map(sums, workers, cells=cells):
+        for total, (window, part) in zip(totals, parts):
+            total[window] += part
+    return list(map(Binned, totals[::2], totals[1::2]))

@@ -62,7 +62,7 @@ def _lattices(sizer: Sizer, fitted: Fitted, gridded: bool) -> list[Lattice]:
 
 
 def _correlations(
-    sizer: Sizer, fitted: Fitted, spectrum: Spectrum, gridded: bool
+    sizer: Sizer, fitted: Fitted, spectrum: Spectrum, edf: float, gridded: bool
 ) -> dict[int, Correlation]:
     """In a series, or along the lines of a table."""
     model, term, shape = fitted.model, _fitted_term(sizer, fitted), spectrum.power.shape
@@ -72,6 +72,10 @@ def _correlations(
     if len(rulers) > 1 and not (gridded and shape == tuple(ruler.n_values for ruler in rulers)):
         return {}
     if any(ruler.broken for ruler in rulers):
+        return {}
+    # Only a fit with many degrees of freedom can hide correlation from its residuals.
+    stiff = 20 * edf < spectrum.power.size
+    if stiff and max(map(spectrum.lagged, range(len(shape)))) < _LEAST_RHO / 4:
         return {}
     own = getattr(model, "slices", [slice(None)])[model.terms.index(term)]
     rows = term.rows([ruler.centres(n) for ruler, n in zip(rulers, shape)])
@@ -101,7 +105,7 @@ def examine(
         left = max((one.beyond(covered, most) for one in spectra), default=Leftover())
         found = {}
         if spectra and settings.family.least_squares and settings.correlation is None:
-            found = _correlations(sizer, fitted, spectra[0], gridded)
+            found = _correlations(sizer, fitted, spectra[0], usage.edf, gridded)
         # A series is judged with its curve put back, and so already against any basis.
         rival = SIGNIFICANT if len(axes) == 1 else max(left.gain, SIGNIFICANT)
         found = {i: one for i, one in found.items() if one.gain > rival and one.rho > _LEAST_RHO}

@@ -104,11 +104,13 @@ class Sizer:
 
 
 def _shared_out(wanted: Array, room: float) -> tuple[int, ...]:
-    """As even as can be, with a product of at most `room`."""
+    """As even as can be, with a product of about `room` at most, and quick to transform."""
+    from scipy.fft import next_fast_len
+
     sizes = np.ones(len(wanted), int)
     for done, axis in enumerate(np.argsort(wanted)):
         share = (room / sizes.prod()) ** (1 / (len(wanted) - done))
-        sizes[axis] = max(min(wanted[axis], share + 1e-9), 1)
+        sizes[axis] = max(min(wanted[axis], next_fast_len(int(share + 1e-9), real=True)), 1)
     return tuple(sizes.tolist())
 
 

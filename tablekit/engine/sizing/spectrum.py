@@ -51,13 +51,23 @@ class Spectrum:
     def __init__(self, sums: Binned, variance: float, freedom: float) -> None:
         self.sums, self.variance, self.freedom = sums, variance, freedom
         seen = sums.weights > 0
-        self.scores = sums.pulls / np.sqrt(variance * np.where(seen, sums.weights, 1))
-        self.power = _cosines(self.scores) ** 2 * (seen.size / max(int(seen.sum()), 1))
-        squares = (self.scores**2).ravel()
+        self.occupancy = max(int(np.count_nonzero(seen)), 1) / seen.size
+        sd = np.sqrt(sums.weights if self.occupancy == 1 else np.where(seen, sums.weights, 1))
+        sd *= math.sqrt(variance)
+        self.scores = np.divide(sums.pulls, sd, out=sd).astype(np.float32)
+        self.power = _cosines(self.scores)
+        self.power **= 2
+        self.power /= self.occupancy
+        squares = np.square(self.scores).ravel()
         # Empty bins, outliers and uneven noise all make neighbouring frequencies move together.
-        spread = squares.sum() ** 2 / (squares @ squares + 1e-300)
+        self.total = float(squares.sum())
+        spread = self.total**2 / (float(squares @ squares) + 1e-300)
         self.independence = min(3 * spread / squares.size, 1)
-        self.occupancy = np.count_nonzero(seen) / seen.size
+
+    def lagged(self, axis: int) -> float:
+        """The correlation of neighbouring bins."""
+        lines = np.moveaxis(self.scores, axis, 0)
+        return float((lines[1:] * lines[:-1]).sum()) / (self.total + 1e-300)
 
     def beyond(self, covered: Sequence[float], most: Sequence[float]) -> Leftover:
         """The basis has the frequencies below `covered`, and could have those below the `most`."""
@@ -68,7 +78,7 @@ class Spectrum:
                 np.append(edges[1:], math.ceil(min(have, n))).clip(max=math.ceil(min(top, n)))
             )
             power = power[(slice(None),) * axis + (slice(ends[-1]),)]
-            power = np.add.reduceat(power, np.append(0, ends[:-1]), axis).cumsum(axis)
+            power = np.add.reduceat(power, np.append(0, ends[:-1]), axis).cumsum(axis, float)
             tops.append(ends)
         counts = reduce(np.multiply.outer, tops) * 1.0
         inside = np.ix_(
