@@ -135,7 +135,7 @@ def binned(
         return found
 
     largest = max(math.prod(lattice.shape) for lattice in lattices)
-    cells = max(BLOCK // min(len(lattices), 8), largest // 2 * source.long)
+    cells = max(BLOCK // min(len(lattices), 8), largest // 2) if source.long else BLOCK
     totals = [np.zeros(lattice.shape) for lattice in lattices for _ in Binned._fields]
     for parts in source.map(sums, workers, cells=cells):
         for total, (window, part) in zip(totals, parts):
