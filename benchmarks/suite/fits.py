@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 import tablekit as tk
 
@@ -24,6 +25,13 @@ def holed(**options):
 def mortality(fitter, **options):
     deaths, exposure = inputs.mortality(100, 60)
     return on(fitter, deaths, family="poisson", exposure=exposure, **options)
+
+
+def series(n, rho=0.0):
+    t = np.linspace(0, 1, n)
+    return t, t + np.sin(9 * t) / 9 + lfilter(
+        [1], [1, -rho], np.random.default_rng(0).normal(size=n)
+    )
 
 
 def gam(n, n_smooths, family="gaussian"):
@@ -76,6 +84,12 @@ CASES = {
     ),
     "smooth few points": lambda: on(tk.smooth_points, *inputs.points(1000), k=10),
     "smooth many points": lambda: on(tk.smooth_points, *inputs.points(1_000_000), k=40),
+    "smooth table, default": lambda: on(tk.smooth_table, inputs.image(2000, 2000)),
+    "smooth series, default": lambda: on(tk.smooth_points, *series(200_000)),
+    "smooth series, AR1": lambda: on(
+        tk.smooth_points, *series(200_000, 0.7), correlation=tk.AR1(0)
+    ),
+    "smooth series, increasing": lambda: on(tk.smooth_points, *series(100_000), shape="increasing"),
     "smooth robust": lambda: on(tk.smooth_points, *inputs.points(50_000), k=20, robust=True),
     "smooth counts": lambda: mortality(tk.smooth_table, k=20),
     "Whittaker": lambda: on(
