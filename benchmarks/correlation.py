@@ -70,6 +70,7 @@ def seconds(fit, correlation):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", tk.BasisSizeWarning)
+    warnings.simplefilter("ignore", tk.CorrelationWarning)
     print(f"{'':32}independent  rho given  rho chosen")
     for name, case in CASES.items():
         if re.search("".join(sys.argv[1:]), name):
