@@ -59,11 +59,11 @@ class ModelFit(Fit):
     def _of(cls, fitted: Fitted, settings: Settings, **fields: Any) -> Self:
         solution, wanted = fitted.solution, fitted.model.wanted
         if not fitted.converged:
-            cures = ["raise max_iter or tol"]
+            # A fit that stopped by itself gains nothing from more iterations.
+            cures = ["raise max_iter or tol"] * (fitted.n_iter >= settings.max_iter)
             if fitted.family.known_scale:
-                # A fit that stopped by itself gains nothing from more iterations.
-                cures = cures * (fitted.n_iter >= settings.max_iter)
                 cures.append("all-zero counts and separated classes have no finite fit")
+            cures = cures or ["it stopped gaining; give lam, or a smaller k or penalty order"]
             checks.warn_unconverged("the fit", fitted.n_iter, "; ".join(cures))
         series = settings.correlation
         if series is not None:  # a refit keeps rho, as it does `lam`
