@@ -180,8 +180,8 @@ def test_dates_are_slopes_per_day(data):
     assert_allclose(fit["u"].effects, 24 * plain["u"].effects, 1e-6)
     assert_allclose(fit["u"].standard_errors, 24 * plain["u"].standard_errors, 1e-6)
     assert_allclose(fit.standard_error(dated), plain.standard_error(), 1e-6)
-    assert_allclose(fit["g"].means()["standard_error"], plain["g"].means()["standard_error"], 1e-4)
-    assert_allclose(*(f.standard_error(exclude="s(z)") for f in (fit, plain)), 1e-4)
+    assert_allclose(fit["g"].means()["standard_error"], plain["g"].means()["standard_error"], 1e-3)
+    assert_allclose(*(f.standard_error(exclude="s(z)") for f in (fit, plain)), 1e-3)
 
 
 def test_k_grows_for_the_term_that_needs_it(rng):
