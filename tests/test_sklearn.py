@@ -109,7 +109,7 @@ def test_default_terms_equal_the_function(mixed, container, rng):
 
 def test_default_terms_by_kind_of_column(mixed):
     columns, y = mixed
-    days = np.datetime64("2020-01-01") + np.arange(300)
+    days = np.datetime64("2020-01-01") + np.arange(300).astype("m8[D]")
     X = pd.DataFrame(columns).assign(day=days, three=np.arange(300) % 3, odd=np.arange(300) % 2 > 0)
     names = ["s(x)", "site", "flag", "s(day)", "s(three)", "odd"]
     assert list(GamRegressor().fit(X, y).gam_.terms) == names
