@@ -3,19 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.losses.loss import Fitting, Loss, less_offset
 from tablekit._core.losses.reweighting import Proposal, reweight
-from tablekit._core.losses.robust import BISQUARE_COUNT
+from tablekit._core.losses.robust import BISQUARE_COUNT, Bisquare
 from tablekit._core.sources.source import Source
 from tablekit.engine.correlated.fitter import Correlated
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.least_squares import AnyModel, LeastSquares, Settings
-from tablekit.engine.robust_start import resistant_start
+from tablekit.engine.robust_scale import Resisted, keeping_features
+from tablekit.engine.robust_start import first_fit, resistant_start
 from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
 
@@ -72,9 +73,9 @@ class _Reweighted:
 
     slope: Array | None = None  # of the linear term that Laplace's correction adds
 
-    def __init__(self, source: Source, fitter: LeastSquares, start: Solution) -> None:
+    def __init__(self, source: Source, fitter: LeastSquares, start: Solution, family: Loss) -> None:
         self.source, self.fitter, self.model, self.solution = source, fitter, fitter.model, start
-        self.family, self.first = fitter.settings.family, start.equations
+        self.family, self.first = family, start.equations
         self.schedule = _Schedule(fitter, self.family)
         self.rounding = self.first.rounding if self.family.linear else 4 * EPS * self.first.weight
 
@@ -144,16 +145,30 @@ def fit_model(
         selected = fitter.select(fitter.equations(source))
         return _finished(source, fitter, selected, family, selected.solution.equations.n_obs)
     if family.robust:
-        start = resistant_start(source, fitter)
+        first = first_fit(source, fitter)
+
+        def resisted(least: float) -> Resisted:
+            start = resistant_start(source, fitter, first, least)
+            selected, loss = _reweighted(source, fitter, start, Bisquare(least=least))
+            return Resisted(selected, cast(Bisquare, loss))
+
+        selected, family = keeping_features(source, fitter, first.lam, resisted)
     else:
         list(source.map(lambda block: family.check(block, model.response), workers))
-        start = fitter.rough_fit(source.through(family.start, weighted=True))
-    problem, n_obs = _Reweighted(source, fitter, start), start.equations.n_obs
-    tol = settings.tol / math.sqrt(n_obs)
+        first = fitter.rough_fit(source.through(family.start, weighted=True))
+        selected, family = _reweighted(source, fitter, first, family)
+    return _finished(source, fitter, selected, family, first.equations.n_obs)
+
+
+def _reweighted(
+    source: Source, fitter: LeastSquares, start: Solution, family: Loss
+) -> tuple[Selected, Loss]:
+    """Also returns the loss, as tuned."""
+    problem, settings = _Reweighted(source, fitter, start, family), fitter.settings
+    tol = settings.tol / math.sqrt(start.equations.n_obs)
     reach = np.inf if family.linear else _REACH
-    _, converged, n_iter = reweight(problem, problem.start(), tol, settings.max_iter, tick, reach)
-    selected = Selected(problem.solution, converged, n_iter)
-    return _finished(source, fitter, selected, problem.family, n_obs)
+    outcome = reweight(problem, problem.start(), tol, settings.max_iter, fitter.tick, reach)
+    return Selected(problem.solution, outcome.converged, outcome.n_iter), problem.family
 
 
 def refit(source: Source, fitter: LeastSquares, earlier: Solution) -> Fitted:

@@ -17,23 +17,27 @@ _FILL = 1e12  # files mark missing cells with values beyond this
 _ROUNDS = 60
 
 
-def resistant_start(source: Source, fitter: LeastSquares) -> Solution:
-    """Fit data that are pulled in to the last fit, until that settles.
-
-    A feature that several points share stays in such data, while a lone value is worn away.
-    """
-    workers = fitter.workers
-    values = sampled(source, None, workers)[0]
+def first_fit(source: Source, fitter: LeastSquares) -> Solution:
+    """By least squares, without values so absurd that it would bend to them or lose its digits."""
+    values = sampled(source, None, fitter.workers)[0]
     values = values if len(values) else np.zeros(1)
     centre = float(np.median(values))
     most, nearly_all = np.quantile(np.abs(values - centre), [0.75, 0.98], method="lower")
-    # A first fit would bend to reach a few such values, or lose all its digits to many.
     absurd = min(1e3 * nearly_all or np.inf, max(_FILL, 1e6 * most))
-    solution = fitter.rough_fit(source.through(partial(_without_absurd_values, absurd, centre)))
+    return fitter.rough_fit(source.through(partial(_without_absurd_values, absurd, centre)))
+
+
+def resistant_start(
+    source: Source, fitter: LeastSquares, solution: Solution, least: float
+) -> Solution:
+    """Fit data that are pulled in to the last fit, until lone values are worn away.
+
+    The scale of the residuals counts as `least` or more.
+    """
     sigma = edf = np.inf
     for _ in range(_ROUNDS):
         fit = fitter.model.predictor(solution.coef)
-        before, sigma = sigma, robust_sigma(source, fit, solution.edf, workers)
+        before, sigma = sigma, max(robust_sigma(source, fit, solution.edf, fitter.workers), least)
         if sigma > 0.97 * before and solution.edf > 0.97 * edf:
             break
         variances, edf = fitter.model.variances(solution) if solution.exact else None, solution.edf

@@ -1,7 +1,7 @@
 """The bisquare loss, its scale, and data with their outliers pulled in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -30,6 +30,7 @@ class Bisquare(Gaussian):
     least_squares = False
     robust = True
     sigma: float = 1.0
+    least: float = field(default=0.0, compare=False)  # below which `retune` does not take sigma
 
     def log_likelihood(self, block: Block, mean: Array, scale: float) -> float:
         return np.nan
@@ -53,8 +54,9 @@ class Bisquare(Gaussian):
         if fitting.n_iter > _SCALE_UPDATES:
             return self
         sigma = robust_sigma(fitting.source, fitting.eta, fitting.edf, fitting.workers)
+        sigma = max(sigma, self.least)
         rests = fitting.n_iter and abs(sigma - self.sigma) <= 0.01 * sigma
-        return self if rests else Bisquare(sigma)
+        return self if rests else Bisquare(sigma, self.least)
 
 
 def pulled_in(fit: Callable[[Block], Array], reach: float, block: Block) -> Block:
@@ -110,11 +112,13 @@ def robust_sigma(
 
 
 def _rounding_step(values: Array) -> float:
-    """The gap between the two commonest values, if both are common.
+    """The least gap between common values that the others avoid, as they do not a sensor's limits.
 
     Rounded data can be fitted exactly, which would shrink the scale until all else were outliers.
     """
     distinct, counts = np.unique(values, return_counts=True)
-    *_, second, first = np.argsort(np.append(counts, 0), kind="stable")
-    tied = len(distinct) > 1 and counts[second] > max(_COMMON * len(values), 3)
-    return float(abs(distinct[first] - distinct[second])) if tied else 0.0
+    common = np.flatnonzero(counts > max(_COMMON * len(values), 3))
+    below = np.cumsum(counts)
+    between = below[common[1:] - 1] - below[common[:-1]]
+    gaps = np.diff(distinct[common])[between < _COMMON * counts[common[1:]]]
+    return float(min(gaps, default=0))
