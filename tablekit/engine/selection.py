@@ -274,6 +274,7 @@ class Search:
                 hessian, near = observed, False
             step = _step(hessian, gradient, excess, last if near else None, self.variances)
             allowed = values[-1] + 1e-3 + criterion.roundoff(at)
+            promised, rises = -(gradient @ step) / 2, []
             for _ in range(6):
                 change = step.copy()
                 change[self.variances] = -np.log1p(-step[self.variances])
@@ -281,10 +282,12 @@ class Search:
                 trial = self.attempt(moved)
                 if trial and (not self.solver.exact or criterion.value(trial) <= allowed):
                     break
+                rises.append(criterion.value(trial) - values[-1] if trial else 0.0)
                 step /= 3
             else:
-                # Where no step shows a gain, the gradient is what remains of rounding.
-                return Selected(at, worst <= 100, n_iter)
+                # The shortest steps change the value by rounding alone, which hides a small gain.
+                hidden = bool(promised / 3 < max(rises[-3:]) < 2)
+                return Selected(at, worst <= 100 or hidden, n_iter)
             last, rho, at = (moved - rho, gradient), moved, trial
             if n_iter + 1 == max_iter and not check:
                 break

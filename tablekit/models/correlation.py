@@ -58,7 +58,7 @@ class AR1:
         if self.along is None:
             raise TypeError("AR1 needs the column or axis that the errors run along")
         if self.rho is not None and not (isinstance(self.rho, Real) and -1 < float(self.rho) < 1):
-            raise ValueError(f"rho must be a number between -1 and 1, not {self.rho!r}")
+            raise ValueError(f"rho must be a number strictly between -1 and 1, not {self.rho!r}")
 
 
 def _require_suitable(correlation: AR1, settings: Settings, source: Source) -> None:
@@ -78,6 +78,8 @@ def _require_suitable(correlation: AR1, settings: Settings, source: Source) -> N
 
 
 def _is_name(value: Column) -> bool:
+    if isinstance(value, range):
+        return False
     return (isinstance(value, Hashable) and not hasattr(value, "__array__")) or np.isscalar(value)
 
 
@@ -144,8 +146,9 @@ def _series(
 ) -> Series:
     """`times` and `codes` are already in the `order`."""
     source, gaps = table._source, np.diff(times)[same]
-    if not gaps.all():
-        second = int(np.flatnonzero(same)[np.argmin(gaps != 0)]) + 1
+    latest = max(times.max(), -times.min())
+    if len(gaps) and gaps.min() <= min(1e4 * EPS * latest, 1e-6 * gaps.mean()):  # by rounding
+        second = int(np.flatnonzero(same)[gaps.argmin()]) + 1
         places = (np.unravel_index(row, source.values.shape) for row in order[second - 1 :][:2])
         where = " and ".join(table._axes.place(tuple(map(int, p)), source.long) for p in places)
         cure = "give distinct coords" if any(source.shape) else "name the series with by="
@@ -157,7 +160,7 @@ def _series(
             "no series has two observations, so rho cannot be chosen; check AR1's along and by"
         )
     steps = np.zeros(len(order))
-    steps[1:][same] = in_steps(gaps, max(times.max(), -times.min()))
+    steps[1:][same] = in_steps(gaps, latest)
 
     def weights(block: Block) -> Array:
         assert block.weights is not None

@@ -101,8 +101,10 @@ class Bending:
         self, distance: Array, x: Sequence[Array], copies: Array, rng: np.random.Generator
     ) -> Array:
         """Each of the numbered `copies` bends by itself, whichever others are asked for."""
-        others, count = [self.bases[a] for a in self.others], int(copies.max()) + 1
-        noise = rng.standard_normal((count, 2, len(self.frequencies), *(b.size for b in others)))
+        others, seed = [self.bases[a] for a in self.others], int(rng.integers(2**63))
+        numbers, copies = np.unique(copies, return_inverse=True)
+        shape, count = (2, len(self.frequencies), *(b.size for b in others)), len(numbers)
+        noise = np.array([np.random.default_rng([seed, n]).standard_normal(shape) for n in numbers])
         maps = [None, None, None, *(basis.modes.vectors for basis in others)]
         with serial_blas:
             coef = kronecker.apply(maps, noise * self._spectrum**0.5)

@@ -68,7 +68,7 @@ class DenseTensorModel(TensorModel):
     def choose_solver(self, equations: Equations[TensorGram], request: Request) -> str:
         return DenseSolver.name
 
-    def solver(
+    def free_solver(
         self, name: str, equations: Equations[TensorGram], workers: int, seed: int
     ) -> Solver:
         return DenseSolver(equations, self.structure, workers, seed)
