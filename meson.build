@@ -13,7 +13,8 @@ subdir('src')
 caches = ['__pycache__']
 foreach folder : ['_core', '_core/labels', '_core/losses', '_core/reading', '_core/sources',
                   '_kernels', 'datasets', 'engine', 'engine/bordered', 'engine/levels',
-                  'engine/sizing', 'engine/solvers', 'linalg', 'models', 'models/gam',
+                  'engine/correlated', 'engine/sizing', 'engine/solvers',
+                  'linalg', 'models', 'models/gam',
                   'models/results', 'plot', 'saving', 'tables', 'tables/inference',
                   'tables/low_rank', 'tables/polish', 'terms']
   caches += folder / '__pycache__'

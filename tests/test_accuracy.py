@@ -28,6 +28,7 @@ SLICE = [
     "rank 4 of 20 x 10",
     "rank 2 of a band",
     "robust smooth, mostly zero",
+    "robust smooth, peaks, 5%",
 ]
 
 

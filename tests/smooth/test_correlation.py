@@ -276,7 +276,21 @@ def test_without_noise_or_correlation():
     assert fit.rho == 0 and fit.converged
     assert_allclose(fit.residuals(), 0, atol=1e-8)
     t = np.arange(600)
-    assert tk.smooth_points(t, np.sin(t / 100), k=300, correlation=tk.AR1(0)).converged
+    with pytest.warns(tk.CorrelationWarning, match="cannot tell from 1"):
+        assert tk.smooth_points(t, np.sin(t / 100), k=300, correlation=tk.AR1(0)).converged
+
+
+def test_times_that_differ_by_rounding_are_repeats(rng):
+    t = np.append(np.arange(200) * 0.1, 0.3)
+    with pytest.raises(ValueError, match="repeated time"):
+        tk.smooth_points(t, rng.normal(size=201), correlation=tk.AR1(0, rho=0.7))
+
+
+def test_a_shape_holds_where_the_series_makes_the_smooth_dense(rng):
+    x = rng.random(200)
+    y, series = rng.normal(np.sin(6 * x), 0.2), tk.AR1(range(200))
+    fit = tk.smooth_points(x, y, k=20, shape="increasing", correlation=series)
+    assert fit.solver == "dense" and np.diff(fit.predict(np.linspace(0, 1, 500))).min() > -1e-9
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,17 @@ def test_robust_ignores_a_lone_value_even_at_the_edge(wild):
     assert_allclose(tk.smooth_points(x, y, robust=True).fitted(), np.sin(6 * x), atol=0.15)
 
 
+def test_robust_keeps_a_hill_and_the_corners_of_saturated_data(rng):
+    x = rng.random((800, 2))
+    y = rng.normal(10 * np.exp(-((x - 0.5) ** 2).sum(axis=1) / 0.005), 0.1)
+    tops = [tk.smooth_points(x, y, k=20, robust=on).predict([[0.5, 0.5]]) for on in (True, False)]
+    assert_allclose(*tops, rtol=0.02)
+    t = np.linspace(0, 1, 1000)
+    y = rng.normal(200 * np.sin(6 * t), 1).clip(0, 100)
+    fit = tk.smooth_points(t, y + 50 * (rng.random(1000) < 0.05), robust=True)
+    assert np.std(fit.fitted() - (200 * np.sin(6 * t)).clip(0, 100)) < 0.3
+
+
 def test_robust_keeps_the_signal_when_most_data_fit_exactly(rng):
     rise, peak = 5 * np.sin(8 * (X - 0.6).clip(0)), np.exp(-(((X - 0.5) / 0.05) ** 2))
     for y, truth in ((rng.normal(rise, 0.1 * (X > 0.6)), rise), (peak, peak)):

@@ -40,6 +40,24 @@ def test_a_long_cycle_in_a_gam_gets_a_core_of_its_own(rng):
     assert np.std(fit.fitted() - truth) < 0.11
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cycle_that_reml_prices_out_is_followed_or_named(seed):
+    day = np.arange(700.0)
+    truth = np.sin(2 * np.pi * day / 7) + day / 700
+    y = np.random.default_rng(seed).normal(truth, 0.3)
+    fit = tk.smooth_points(day, y)
+    assert np.std(fit.fitted() - truth) < 0.25 and "GCV" in str(fit.summary())
+    for options in ({"correlation": tk.AR1("day")}, {}):
+        with pytest.warns(tk.CorrelationWarning, match=r"'day' .* period of about (7|6\.9)"):
+            tk.gam({"day": day, "z": day * 0.618 % 1}, y, [tk.s("day"), tk.s("z", k=3)], **options)
+
+
+def test_waves_finer_than_the_first_bins_are_found(rng):
+    a, b = np.indices((400, 400))
+    truth = 0.5 * np.sin(a) * np.sin(b)
+    assert np.std(tk.smooth_table(rng.normal(truth, 0.1)).fitted() - truth) < 0.08
+
+
 def test_a_cap_that_binds_warns(rng):
     x = np.column_stack([np.linspace(0, 1, 20_000), rng.integers(2, size=20_000) * 1.0])
     with pytest.warns(tk.BasisSizeWarning, match="k=1500 for axis 0"):

@@ -40,7 +40,7 @@ class RhoSearch:
         """Waves may be signal or noise, so the search starts from each of those readings."""
         as_signal, as_noise = self._starts()
         best = self._descend(self._trial(as_signal))
-        if abs(as_noise - as_signal) > self._error(as_signal):
+        if abs(as_noise - as_signal) > self.series.error(as_signal):
             rival = self._descend(self._trial(as_noise), best)
             best = min(best, rival, key=lambda trial: trial.value)
         polished = self._polished(best)
@@ -87,15 +87,11 @@ class RhoSearch:
         spread = (criterion.n_obs - criterion.nullity) * math.log(scale or 1)
         return criterion.restricted(solution) + spread + self.series.logdet(rho)
 
-    def _error(self, rho: float) -> float:
-        """The standard error of rho, if the mean were known."""
-        return math.sqrt((1 - rho**2) / self.series.worth(rho))
-
     def _resolution(self, trial: Trial) -> float:
         """The least change in rho that matters, and whose effect stands above rounding."""
         rounding = self._roundoff(trial.selected.solution)
         share = max(self.fitter.settings.tol, math.sqrt(rounding))
-        return min(share * self._error(trial.rho), (1 - abs(trial.rho)) / 100)
+        return min(share * self.series.error(trial.rho), (1 - abs(trial.rho)) / 100)
 
     def _target(self, trial: Trial) -> float:
         """Where the slope of the criterion points, were it n log(1 + rho² - 2 rho target)."""
@@ -120,9 +116,9 @@ class RhoSearch:
                 # `lam` follows rho, which makes the way longer than the slope says.
                 shrink = (last[1] - pull) / (rho - last[0])
                 step = pull / shrink if shrink > 0 else math.copysign(2 * (rho - last[0]), pull)
-            elif abs(step) < self._error(rho) and not (known and known.value < trial.value):
+            elif abs(step) < self.series.error(rho) and not (known and known.value < trial.value):
                 # Only a second slope can show that a gentle one is near its end.
-                step = math.copysign(self._error(rho), pull)
+                step = math.copysign(self.series.error(rho), pull)
             end = high if pull > 0 else low
             step = step if abs(step) < 0.9 * abs(end - rho) else (end - rho) / 2
             moved = min(max(rho + step, self.least), _MOST)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
@@ -141,6 +142,19 @@ class Series:
         (steps, counts), rho = self.gaps, max(abs(rho), 1e-6)  # infinite at zero, for short gaps
         kept = decay(rho, steps) ** 2
         return float(counts @ (steps**2 * kept / (1 - kept))) * (1 - rho**2) / rho**2
+
+    def error(self, rho: float) -> float:
+        """The standard error of rho, if the mean were known."""
+        return math.sqrt((1 - rho**2) / self.worth(rho))
+
+    def warn_if_wandering(self, rho: float) -> None:
+        """Near one, the errors' variance grows as 1 / (1 - rho), and so is as uncertain as that."""
+        if self.rho is None and rho > 0 and 1 - rho < 2 * self.error(rho):
+            checks.warn(
+                f"rho is {rho:.4g}, which these data cannot tell from 1, so the scale and the "
+                "standard errors of the level may be far out; give rho, or fit the differences",
+                checks.CorrelationWarning,
+            )
 
     def log_likelihood(self, residuals: Array) -> float:
         """Once rho is known, at the scale where it is highest."""

@@ -59,6 +59,11 @@ class Ruler(NamedTuple):
         )
         return line.rows(np.ravel(x).astype(float, copy=False)).values.reshape(x.shape)
 
+    def wavelength(self, frequency: float) -> float:
+        """In the column's units, were its values evenly spaced."""
+        spare = 1 if self.period else self.n_values / (self.n_values - 1)
+        return float(2 * spare * (self.marks[-1] - self.marks[0]) / frequency)
+
     def centres(self, n_bins: int) -> Array:
         shares = ((np.arange(n_bins) + 0.5) / n_bins * self.n_values - 0.5) / max(
             self.n_values - (not self.period), 1

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
@@ -36,3 +37,22 @@ def is_clearly_off(source: Source, fitted: Fitted, workers: int) -> bool:
     # A random effect for each row takes up more of the noise than its edf allows for.
     distance = distance if any(term.random for term in fitted.model.terms) else abs(distance)
     return distance > max(_MATERIAL, 4 * math.sqrt(variance / share) / count)
+
+
+def warn(fitted: Fitted, estimated: bool) -> None:
+    cure = "family='negative_binomial' or 'quasipoisson' may suit these counts better"
+    if not fitted.family.counts:
+        cure = (
+            "check that weights= has the trials behind each proportion; "
+            "if it has, a random effect for each row in gam allows for the excess"
+        )
+    elif fitted.pearson < 1:
+        cure = "if they are rates, pass the counts and exposure="
+    effect = "that estimate is used for k, lam and the errors"
+    if not estimated:
+        effect = "it is still taken as 1, so the errors and the smoothness are wrong"
+    checks.warn(
+        f"the dispersion is {fitted.pearson:.3g}, where family={fitted.family.name!r} expects "
+        f"1; {effect}; {cure}",
+        checks.DispersionWarning,
+    )

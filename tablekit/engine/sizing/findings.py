@@ -12,13 +12,12 @@ from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import TensorModel, Usage
 from tablekit.engine.sizing.binning import Lattice, Ruler, binned, free_coefficients
 from tablekit.engine.sizing.sizers import Axis, Sizer
-from tablekit.engine.sizing.spectrum import SIGNIFICANT, Correlation, Leftover, Spectrum
+from tablekit.engine.sizing.spectrum import SIGNIFICANT, Correlation, Cycle, Spectrum
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.rows import expand
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 
-_MATERIAL = 0.15  # of the fit's own squared error
 _LEAST_RHO = 0.25  # below which standard errors are within 30% of the truth
 
 
@@ -29,6 +28,8 @@ class Finding(NamedTuple):
     reach: tuple[int, ...] = ()  # the frequencies up to which structure is left, if any is
     correlations: Mapping[int, Correlation] = {}  # by axis, where that explains it better
     serial: bool = False  # whether the values along those axes are single observations
+    cycles: Mapping[int, Cycle] = {}  # by axis
+    unused: bool = False  # as in `Leftover`
 
     @property
     def short(self) -> list[int]:
@@ -36,18 +37,13 @@ class Finding(NamedTuple):
         shown = (i for i, top in enumerate(self.reach) if top > self.axes[i].covered)
         return sorted({*shown, *self.saturated} - set(self.correlations))
 
-    @property
-    def strongest(self) -> tuple[str, Correlation]:
-        axis = max(self.correlations, key=self.correlations.__getitem__)
-        return self.axes[axis].title, self.correlations[axis]
-
 
 def _fitted_term(sizer: Sizer, fitted: Fitted) -> Term:
     """With any `by` or shape."""
     return next(own for own in fitted.model.terms if own.name == sizer.term.name)
 
 
-def _lattices(sizer: Sizer, fitted: Fitted, gridded: bool) -> list[Lattice]:
+def _lattices(sizer: Sizer, fitted: Fitted, gridded: bool, fine: bool) -> list[Lattice]:
     """A `by` of labels is one more axis."""
     term = _fitted_term(sizer, fitted)
     if term.random or not sizer.axes():
@@ -57,7 +53,7 @@ def _lattices(sizer: Sizer, fitted: Fitted, gridded: bool) -> list[Lattice]:
         rulers.append(Ruler.by_rank(term.columns[-1], term.levels.cells))
         copies = (term.levels.size,)
     by = term.columns[-1] if isinstance(term, Multiplied) else None
-    shapes = sizer.lattices(fitted.n_obs / max(copies, default=1), gridded)
+    shapes = sizer.lattices(fitted.n_obs / max(copies, default=1), gridded, fine)
     return [Lattice(rulers, (*shape, *copies), by) for shape in shapes]
 
 
@@ -73,9 +69,9 @@ def _correlations(
         return {}
     if any(ruler.broken for ruler in rulers):
         return {}
-    # Only a fit with many degrees of freedom can hide correlation from its residuals.
-    stiff = 20 * edf < spectrum.power.size
-    if stiff and max(map(spectrum.lagged, range(len(shape)))) < _LEAST_RHO / 4:
+    # Each degree of freedom takes under three bins' worth from the correlation of neighbours.
+    taken = 3 * edf / spectrum.power.size
+    if max(map(spectrum.lagged, range(len(shape)))) + taken < _LEAST_RHO / 2:
         return {}
     own = getattr(model, "slices", [slice(None)])[model.terms.index(term)]
     rows = term.rows([ruler.centres(n) for ruler, n in zip(rulers, shape)])
@@ -83,34 +79,76 @@ def _correlations(
     return spectrum.correlations(fit, term.penalty.axes)
 
 
-def examine(
-    sizers: Sequence[Sizer], source: Source, fitted: Fitted, workers: int, settings: Settings
-) -> list[Finding]:
-    model, equations = fitted.model, fitted.solution.equations
-    gridded = isinstance(model, TensorModel) and model.space.levels is not None
-    lattices = [_lattices(sizer, fitted, gridded) for sizer in sizers]
-    freedom, variance = equations.n_obs - fitted.solution.edf, fitted.pearson
-    if model.inequalities is not None:  # it is the fit without the shape that is examined
-        variance = (equations.squares - fitted.solution.explained) / max(freedom, 1)
-    usages = [model.usage(fitted.solution, sizer.term) for sizer in sizers]
-    # An exact fit leaves no detail to follow.
-    if not any(lattices) or not variance * equations.n_obs > 1e-6 * equations.squares:
-        return [Finding(sizer.axes(), usage) for sizer, usage in zip(sizers, usages)]
-    sums = iter(binned(source, fitted, list(chain(*lattices)), settings.correlation, workers))
-    findings = []
-    for sizer, usage, own in zip(sizers, usages, lattices):
-        axes, spectra = sizer.axes(), [Spectrum(next(sums), variance, freedom) for _ in own]
-        covered = [*(axis.covered for axis in axes), np.inf]
-        most = [*(axis.most for axis in axes), np.inf]
-        left = max((one.beyond(covered, most) for one in spectra), default=Leftover())
-        found = {}
-        if spectra and settings.family.least_squares and settings.correlation is None:
-            found = _correlations(sizer, fitted, spectra[0], usage.edf, gridded)
-        # A series is judged with its curve put back, and so already against any basis.
-        rival = SIGNIFICANT if len(axes) == 1 else max(left.gain, SIGNIFICANT)
-        found = {i: one for i, one in found.items() if one.gain > rival and one.rho > _LEAST_RHO}
-        serial = bool(axes) and (gridded or 2 * axes[0].ruler.n_values > min(fitted.n_obs, 2**16))
-        shown = bool(left.gain > SIGNIFICANT and left.squares > _MATERIAL * usage.edf)
-        reach = left.reach[: len(axes)] * shown
-        findings.append(Finding(axes, usage, sizer.saturated(usage), reach, found, serial))
-    return findings
+class Examiner:
+    """It looks in coarse bins until they show that there is more to see, and then in fine ones."""
+
+    def __init__(self, sizers: Sequence[Sizer], source: Source, workers: int) -> None:
+        self.sizers, self.source, self.workers, self.fine = sizers, source, workers, False
+
+    def findings(self, fitted: Fitted, settings: Settings) -> list[Finding]:
+        model, equations, sizers = fitted.model, fitted.solution.equations, self.sizers
+        gridded = isinstance(model, TensorModel) and model.space.levels is not None
+        lattices = [_lattices(sizer, fitted, gridded, self.fine) for sizer in sizers]
+        freedom, variance = equations.n_obs - fitted.solution.edf, fitted.pearson
+        if model.inequalities is not None:  # it is the fit without the shape that is examined
+            variance = (equations.squares - fitted.solution.explained) / max(freedom, 1)
+        usages = [model.usage(fitted.solution, sizer.term) for sizer in sizers]
+        # An exact fit leaves no detail to follow.
+        if not any(lattices) or not variance * equations.n_obs > 1e-6 * equations.squares:
+            return [Finding(sizer.axes(), usage) for sizer, usage in zip(sizers, usages)]
+        every = list(chain(*lattices))
+        sums = iter(binned(self.source, fitted, every, settings.correlation, self.workers))
+        findings = []
+        for sizer, usage, own in zip(sizers, usages, lattices):
+            spectra = [Spectrum(next(sums), variance, freedom) for _ in own]
+            found = _finding(sizer, fitted, settings, usage, spectra, gridded)
+            plain = not found.reach and all(one.is_level(usage.edf) for one in spectra[:1])
+            if not (self.fine or plain) and _shapes(own) != _shapes(
+                _lattices(sizer, fitted, gridded, fine=True)
+            ):
+                self.fine = True
+                return self.findings(fitted, settings)
+            findings.append(found)
+        return findings
+
+
+def _shapes(lattices: Sequence[Lattice]) -> list[tuple[int, ...]]:
+    return [lattice.shape for lattice in lattices]
+
+
+def _finding(
+    sizer: Sizer,
+    fitted: Fitted,
+    settings: Settings,
+    usage: Usage,
+    spectra: Sequence[Spectrum],
+    gridded: bool,
+) -> Finding:
+    axes = sizer.axes()
+    if not spectra:
+        return Finding(axes, usage, sizer.saturated(usage))
+    covered = [*(axis.covered for axis in axes), np.inf]
+    most = [*(axis.most for axis in axes), np.inf]
+    leftovers = [one.beyond(covered, most, usage.edf) for one in spectra]
+    left = max(leftovers)
+    found = {}
+    if settings.family.least_squares and settings.correlation is None:
+        found = _correlations(sizer, fitted, spectra[0], usage.edf, gridded)
+    # A series is judged with its curve put back, and so already against any basis.
+    rival = SIGNIFICANT if len(axes) == 1 else max(left.gain, SIGNIFICANT)
+    cycles = {
+        i: cycle
+        for i, axis in enumerate(axes)
+        if axis.open
+        and (cycle := max(spectra, key=lambda one: one.power.shape[i]).cycle(i, usage.edf))
+    }
+    return Finding(
+        axes=axes,
+        usage=usage,
+        saturated=sizer.saturated(usage),
+        reach=left.reach[: len(axes)] if left.gain > SIGNIFICANT else (),
+        correlations={i: c for i, c in found.items() if c.gain > rival and c.rho > _LEAST_RHO},
+        serial=gridded or 2 * axes[0].ruler.n_values > min(fitted.n_obs, 2**16),
+        cycles=cycles,
+        unused=any(one.unused for one in leftovers),
+    )

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tablekit._core import checks
+from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
-from tablekit.engine.sizing import dispersion
-from tablekit.engine.sizing.findings import Finding, examine
-from tablekit.engine.sizing.sizers import Freedom, Sizer
-from tablekit.engine.sizing.spectrum import Correlation
+from tablekit.engine.sizing import dispersion, remains
+from tablekit.engine.sizing.findings import Examiner, Finding
+from tablekit.engine.sizing.remains import Remainder
+from tablekit.engine.sizing.sizers import NEARLY_ALL, Freedom, Sizer
+from tablekit.engine.sizing.spectrum import SIGNIFICANT
 from tablekit.terms.term import Term
 
 _ROUNDS = 16
+Run = Callable[[list[Term], Settings], Fitted]
 
 
 class Grown(NamedTuple):
@@ -41,116 +43,107 @@ def _gained(fitted: Fitted, before: Fitted) -> bool:
     )
 
 
-def _allow_for_correlation(
-    sizers: Sequence[Sizer], findings: Sequence[Finding], shrink: bool
-) -> bool:
-    """Stop the axes whose noise is correlated from growing. Returns whether a term shrank."""
-    changed = False
-    for sizer, found in zip(sizers, findings):
-        for axis, own in found.correlations.items():
-            changed |= sizer.hold(axis, own.edf + 2 if shrink else np.inf)
-    return changed
+class _Growth:
+    """The latest fit, as its bases and settings change."""
+
+    def __init__(
+        self, sizers: Sequence[Sizer], run: Run, source: Source, settings: Settings, workers: int
+    ) -> None:
+        self.sizers, self.run, self.source, self.workers = sizers, run, source, workers
+        self.settings, self.given = settings, settings.family
+        self.examiner = Examiner(sizers, source, workers)
+        self.open = [axis.title for sizer in sizers for axis in sizer.axes() if axis.open]
+        # Terms that share a model are there to be read, so they do not follow the noise.
+        self.shared = len(sizers) > 1
+        self.fitted = self._fit(settings)
+
+    def _fit(self, settings: Settings) -> Fitted:
+        return self.run([sizer.term for sizer in self.sizers], settings)
+
+    def take(self, family: Loss) -> None:
+        self.settings = replace(self.settings, family=family)
+        self.fitted = self._fit(self.settings)
+
+    @property
+    def freed(self) -> bool:
+        """Whether a dispersion that the family fixes is estimated."""
+        return self.settings.family != self.given
+
+    def is_dispersed(self) -> bool:
+        fixed = self.given.dispersed() != self.given
+        return fixed and dispersion.is_clearly_off(self.source, self.fitted, self.workers)
+
+    def _hold_correlated_axes(self, findings: Sequence[Finding]) -> bool:
+        """Returns whether a term shrank."""
+        held = [
+            sizer.hold(axis, own.edf + 2 if self.shared else np.inf)
+            for sizer, found in zip(self.sizers, findings)
+            for axis, own in found.correlations.items()
+        ]
+        return any(held)
+
+    def _grow(self, findings: Sequence[Finding]) -> bool:
+        grown = [
+            sizer.grow(found.usage, found.reach, _freedom(self.fitted, self.settings, sizer.term))
+            for sizer, found in zip(self.sizers, findings)
+        ]
+        return any(grown)
+
+    def settle(self) -> list[Remainder]:
+        """Grow until the residuals ask for nothing that may be given. Returns what they show."""
+        correlated, futile = list[Remainder](), False
+        for turn in range(1, _ROUNDS + 1):
+            if self.open and not self.freed and self.is_dispersed():
+                self.take(self.given.dispersed())
+            findings = self.examiner.findings(self.fitted, self.settings)
+            correlated += (new := remains.correlations(findings))
+            short = [] if futile else remains.details(self.sizers, findings)
+            if new and self._hold_correlated_axes(findings):
+                self.fitted = self._fit(self.settings)
+                continue
+            if futile or turn == _ROUNDS or not self._grow(findings):
+                break
+            before, self.fitted = self.fitted, self._fit(self.settings)
+            futile = not _gained(self.fitted, before)
+            # Only the residuals can justify a fit that leaves them under half their freedom.
+            half = before.solution.edf <= before.n_obs / 2 < self.fitted.solution.edf
+            if half and not any(found.reach for found in findings):
+                # Many residuals would have shown a halving of their variance; a few cannot.
+                few = before.n_obs - before.solution.edf < 4 * SIGNIFICANT
+                short *= few and 2 * self.fitted.pearson < before.pearson
+                self.fitted = before
+                break
+        found = remains.one_for_each_axis([*correlated, *short, *remains.cycles(findings)])
+        ignored = any(one.unused for one in findings) and all(one.kind == "cycle" for one in found)
+        return [] if ignored and self._follow_fast_waves() else found
+
+    def _follow_fast_waves(self) -> bool:
+        """REML charges a fast wave for all the slower ones that come with it; GCV does not."""
+        alone = sum(sizer.term.n_lam > 0 for sizer in self.sizers) == 1
+        if not (alone and self.fitted.solution.exact) or self.settings.correlation is not None:
+            return False
+        settings = replace(self.settings, method="gcv")
+        fitted = self._fit(settings)
+        # Without residuals to speak of, it would have no errors.
+        followed = self.fitted.solution.edf + 1 < fitted.solution.edf < NEARLY_ALL * fitted.n_obs
+        if followed := followed and not remains.cycles(self.examiner.findings(fitted, settings)):
+            self.fitted, self.settings = fitted, settings
+        return followed
 
 
 def fit_growing(
-    sizers: Sequence[Sizer],
-    run: Callable[[list[Term], Settings], Fitted],
-    source: Source,
-    settings: Settings,
-    workers: int,
+    sizers: Sequence[Sizer], run: Run, source: Source, settings: Settings, workers: int
 ) -> Grown:
-    """Warns of a cap that binds, of correlated noise, and of a dispersion that is not one."""
-    given, automatic = settings, any(sizer.axes() for sizer in sizers)
-    freed = replace(given, family=given.family.dispersed())
-    dispersed, futile, caps = False, False, list[tuple[int, str]]()
-    correlated: tuple[str, Correlation] | None = None
-    cycles: list[str] = []
-    left = {axis.title: "nothing" for sizer in sizers for axis in sizer.axes() if axis.open}
-
-    def fit() -> Fitted:
-        return run([sizer.term for sizer in sizers], settings)
-
-    fitted = fit()
-    for turn in range(_ROUNDS):
-        if freed.family != given.family:
-            dispersed = dispersion.is_clearly_off(source, fitted, workers)
-            if dispersed and automatic and settings is given:
-                settings = freed
-                fitted = fit()
-        findings = examine(sizers, source, fitted, workers, settings)
-        series = [found for found in findings if found.correlations and found.serial]
-        if series:
-            left |= {one.axes[i].title: "correlation" for one in series for i in one.correlations}
-            correlated = correlated or max(series, key=lambda one: one.strongest[1].gain).strongest
-            # Terms that share a model are there to be read, so they do not follow the noise.
-            if _allow_for_correlation(sizers, findings, shrink=len(sizers) > 1):
-                fitted = fit()
-                continue
-        caps = [
-            (sizer.size_along(axis), found.axes[axis].title)
-            for sizer, found in zip(sizers, findings)
-            for axis in found.short
-            if not futile
-        ]
-        if futile or turn == _ROUNDS - 1:
-            break
-        grown = [
-            sizer.grow(found.usage, found.reach, _freedom(fitted, settings, sizer.term))
-            for sizer, found in zip(sizers, findings)
-        ]
-        if not any(grown):
-            break
-        before, fitted = fitted, fit()
-        futile = not _gained(fitted, before)
-        if futile and settings.correlation is not None:
-            # One penalty can cost more, for a fast cycle, than a higher rho does.
-            cycles = [one.axes[i].title for one in findings if one.reach for i in one.short]
-        # Only the residuals can justify a fit that leaves them under half their freedom.
-        if (
-            not any(found.reach for found in findings)
-            and before.solution.edf <= fitted.n_obs / 2 < fitted.solution.edf
-        ):
-            fitted, caps = before, caps * (2 * fitted.pearson < before.pearson)
-            break
-    if settings is freed and not (dispersed := dispersion.is_clearly_off(source, fitted, workers)):
-        settings = given  # it was the first bases that were too small
-        fitted = fit()
-    for k, title in dict.fromkeys(caps):
-        checks.warn(
-            f"k={k} for {title} is the most that is chosen automatically for these data, and the "
-            "fit needs more; pass a larger k to follow finer detail",
-            checks.BasisSizeWarning,
-        )
-    if correlated:
-        checks.warn(
-            f"the noise seems to be correlated along {correlated[0]}, by about "
-            f"{correlated[1].rho:.1f} from one value to the next, so the fit may follow it and "
-            "its errors are too small; pass correlation=tk.AR1(...) to allow for that",
-            checks.CorrelationWarning,
-        )
-    for title in cycles:
-        left[title] = "cycle"
-        checks.warn(
-            f"the residuals have a pattern along {title} that is neither AR(1) noise nor worth "
-            "its roughness to this smooth; if it is a cycle, give it a Cyclic term in gam",
-            checks.CorrelationWarning,
-        )
+    """Warns of what the residuals still show, and of a dispersion that is not one."""
+    growth = _Growth(sizers, run, source, settings, workers)
+    found = growth.settle()
+    dispersed = growth.is_dispersed()
+    if growth.freed and not dispersed:  # it was the first bases that were too small
+        growth.take(settings.family)
+    remains.warn(found, growth.shared)
     if dispersed:
-        _warn_of_dispersion(fitted, settings is freed)
-    return Grown(fitted, settings, left | {title: "detail" for _, title in caps})
-
-
-def _warn_of_dispersion(fitted: Fitted, estimated: bool) -> None:
-    cure = "family='negative_binomial' or 'quasipoisson' may suit these counts better"
-    if not fitted.family.counts:
-        cure = "check that weights= has the trials behind each proportion"
-    elif fitted.pearson < 1:
-        cure = "if they are rates, pass the counts and exposure="
-    effect = "that estimate is used for k, lam and the errors"
-    if not estimated:
-        effect = "it is still taken as 1, so the errors and the smoothness are wrong"
-    checks.warn(
-        f"the dispersion is {fitted.pearson:.3g}, where family={fitted.family.name!r} expects "
-        f"1; {effect}; {cure}",
-        checks.DispersionWarning,
-    )
+        dispersion.warn(growth.fitted, growth.freed)
+    if settings.correlation is not None:
+        settings.correlation.warn_if_wandering(growth.fitted.rho or 0.0)
+    left = dict.fromkeys(growth.open, "nothing") | {one.title: one.kind for one in found}
+    return Grown(growth.fitted, growth.settings, left)

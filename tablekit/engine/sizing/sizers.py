@@ -20,12 +20,12 @@ from tablekit.terms.term import Term
 from tablekit.terms.thin_plate import ThinPlate
 
 _GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more, while that is cheap
-_WARN_AT = 0.85  # and at this share, a cap is worth a warning
+NEARLY_ALL = 0.85  # and at this share, a cap is worth a warning
 _CHEAP = 6e9  # operations in a banded factorisation
 _KNOTS = 2.0  # for each half wave that a spline follows well
 _MOST = 2e6  # coefficients
 _LONGEST = 1500  # an axis that is smoothed together with another
-_BINS = 2**21
+_FEW_BINS, _BINS = 2**15, 2**21
 _ALL_KNOTS = 2000  # up to this many distinct points all serve as a thin plate's knots, as in mgcv
 _TOO_WIDE = (
     "x spans too wide a range for a thin plate to resolve its close points; "
@@ -69,12 +69,13 @@ class Sizer:
         """None, unless some size is open."""
         return []
 
-    def lattices(self, n_obs: float, gridded: bool) -> list[tuple[int, ...]]:
+    def lattices(self, n_obs: float, gridded: bool, fine: bool) -> list[tuple[int, ...]]:
         """Numbers of bins: fine along all axes, and along each open one with the others coarse."""
         axes, shapes = self.axes(), []
         counts = np.array([axis.ruler.n_values for axis in axes], float)
         finest = np.minimum(counts, [math.ceil(2 * axis.most) for axis in axes])
         room = min(_BINS, counts.prod() if gridded else n_obs)
+        room = room if fine else min(room, max(n_obs / 16, _FEW_BINS))
         shapes.append(_shared_out(counts if gridded or len(axes) == 1 else finest, room))
         for i, axis in enumerate(axes):
             if axis.most > axis.covered and shapes[0][i] < finest[i]:
@@ -248,7 +249,7 @@ class TensorSizer(Sizer):
         ]
 
     def saturated(self, usage: Usage) -> list[int]:
-        return self._using(_WARN_AT, self._used(usage))
+        return self._using(NEARLY_ALL, self._used(usage))
 
     def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
         used, sizes, n_obs = self._used(usage), self.term.penalty.shape, self.budget.n_obs
@@ -259,7 +260,7 @@ class TensorSizer(Sizer):
         shown = {
             a: max(_KNOTS * top + 2, 1.5 * sizes[a]) for a, top, own in seen if top > own.covered
         }
-        shown = {axis: 1.5 * sizes[axis] for axis in self._using(_WARN_AT, used)} | shown
+        shown = {axis: 1.5 * sizes[axis] for axis in self._using(NEARLY_ALL, used)} | shown
         for wanted, room, flops in (
             # What the residuals show is followed whichever solver that takes.
             (busy | shown if shown else {}, 2 * n_obs, _CHEAP if freedom.banded else np.inf),
@@ -331,7 +332,7 @@ class ThinPlateSizer(Sizer):
 
     def saturated(self, usage: Usage) -> list[int]:
         could = not self.given and self.size < len(self.points)
-        return [0] * (could and usage.edf > _WARN_AT * self.size)
+        return [0] * (could and usage.edf > NEARLY_ALL * self.size)
 
     def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
         if self.term.size < self.size // 2 and usage.edf > _GROW_AT * self.term.size:

@@ -14,6 +14,8 @@ from tablekit._core.checks import Array
 from tablekit.engine.sizing.binning import Binned
 
 SIGNIFICANT = 16.0  # a gain that noise seldom reaches, at the best of all the bands
+_MATERIAL = 0.15  # of the squared error, which a larger basis must remove
+_SLOWEST = 8  # the frequency of four whole waves, the fewest that make a cycle
 _RHOS = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97])
 
 
@@ -35,8 +37,13 @@ class Leftover(NamedTuple):
     """The best band of frequencies beyond a basis."""
 
     gain: float = 0.0
-    squares: float = 0.0  # of error that it would remove, at unit scale
     reach: tuple[int, ...] = ()  # the frequency on each axis at which it ends
+    unused: bool = False  # whether any band has a strong wave, be there knots for it or not
+
+
+class Cycle(NamedTuple):
+    power: float  # the squared error that it leaves, at unit scale
+    frequency: float
 
 
 class Correlation(NamedTuple):
@@ -64,12 +71,21 @@ class Spectrum:
         spread = self.total**2 / (float(squares @ squares) + 1e-300)
         self.independence = min(3 * spread / squares.size, 1)
 
+    def is_level(self, edf: float) -> bool:
+        """Whether the bins vary as much as the residuals do, less what the fit took from them.
+
+        Structure finer than the bins adds to one of the two and not to the other.
+        """
+        count = self.occupancy * self.power.size
+        allowed = 3 * math.sqrt(2 * count / self.independence) + edf / 2
+        return abs(self.total - (count - edf)) < allowed
+
     def lagged(self, axis: int) -> float:
         """The correlation of neighbouring bins."""
         lines = np.moveaxis(self.scores, axis, 0)
         return float((lines[1:] * lines[:-1]).sum()) / (self.total + 1e-300)
 
-    def beyond(self, covered: Sequence[float], most: Sequence[float]) -> Leftover:
+    def beyond(self, covered: Sequence[float], most: Sequence[float], edf: float) -> Leftover:
         """The basis has the frequencies below `covered`, and could have those below the `most`."""
         power, tops = self.power, []
         for axis, (n, have, top) in enumerate(zip(self.power.shape, covered, most)):
@@ -84,7 +100,7 @@ class Spectrum:
         inside = np.ix_(
             *(np.searchsorted(ends, np.minimum(ends, have)) for ends, have in zip(tops, covered))
         )
-        power, counts = power - power[inside], counts - counts[inside]
+        power, counts = (np.array([own - own[inside], own]) for own in (power, counts))
         mean = power / counts.clip(1)
         # Structure in bins that are mostly empty is spread over more frequencies than it needs.
         counts *= self.occupancy
@@ -93,13 +109,35 @@ class Spectrum:
         mean = np.where(usable, mean, 1)
         rest = np.where(usable, rest.clip(1e-3 / mean), 1)
         gains = -counts * np.log(mean) - (self.freedom - counts) * np.log(rest)
-        best = np.unravel_index(gains.argmax(), gains.shape)
-        ratio = mean[best] / rest[best]
-        return Leftover(
-            float(gains[best]) * self.independence / self.occupancy,
-            float(counts[best] * (ratio - 1) ** 2 / ratio),
-            tuple(int(ends[i]) for ends, i in zip(tops, best)),
-        )
+        # The error is the fit's variance and the band's signal, of which shrinking keeps a share.
+        signal = counts * (mean / rest - 1)
+        gains *= signal * (1 - rest / mean) > _MATERIAL * (edf + signal)
+        # Correlated noise raises a wide band a little; a wave is at least twice its noise.
+        gains[1] *= signal[1] > 2 * counts[1]
+        outside, anywhere = gains * (self.independence / self.occupancy)
+        best = np.unravel_index(outside.argmax(), outside.shape)
+        reach = tuple(int(ends[i]) for ends, i in zip(tops, best))
+        return Leftover(float(outside[best]), reach, bool(anywhere.max() > SIGNIFICANT))
+
+    def cycle(self, axis: int, edf: float) -> Cycle | None:
+        """One frequency that stands above its neighbours, and outweighs the fit's variance."""
+        line = self.power[tuple(slice(None) if i == axis else 0 for i in range(self.power.ndim))]
+        if len(line) < 4 * _SLOWEST or 3 * line[_SLOWEST - 1 :].max() < edf:
+            return None
+        totals, places = np.append(0, line.cumsum(dtype=float)), np.arange(_SLOWEST, len(line) - 1)
+
+        def within(reach: int) -> tuple[Array, Array]:
+            low, high = (places - reach).clip(0), (places + reach + 1).clip(max=len(line))
+            return totals[high] - totals[low], high - low
+
+        # A wave of any phase lies mostly in three cosines.
+        (peaks, _), (near, n_near), (wide, n_wide) = map(within, (1, 4, 24))
+        gains = (n_wide - n_near) * np.log1p(peaks / (wide - near).clip(1e-30))
+        peaks *= gains * self.independence > SIGNIFICANT + 3 * math.log(len(line))
+        if not (power := float(peaks.max())) > edf:
+            return None
+        own = places[peaks.argmax()] + np.arange(-1, 2)
+        return Cycle(power, float(line[own] @ own) / power)
 
     def correlations(self, fit: Array, axes: Sequence[int]) -> dict[int, Correlation]:
         """Along some axes, given the `fit` at the bins, which may have taken up the noise."""
