@@ -136,10 +136,15 @@ def _finding(
         found = _correlations(sizer, fitted, spectra[0], usage.edf, gridded)
     # A series is judged with its curve put back, and so already against any basis.
     rival = SIGNIFICANT if len(axes) == 1 else max(left.gain, SIGNIFICANT)
+    # Whoever gives `lam` means to leave some waves out.
+    lam_slices = getattr(fitted.model, "lam_slices", [slice(None)])
+    own = lam_slices[fitted.model.terms.index(_fitted_term(sizer, fitted))]
+    chosen = not (fitted.model.wanted[own] > 0).any()
     cycles = {
         i: cycle
         for i, axis in enumerate(axes)
         if axis.open
+        and chosen
         and (cycle := max(spectra, key=lambda one: one.power.shape[i]).cycle(i, usage.edf))
     }
     return Finding(
@@ -150,5 +155,5 @@ def _finding(
         correlations={i: c for i, c in found.items() if c.gain > rival and c.rho > _LEAST_RHO},
         serial=gridded or 2 * axes[0].ruler.n_values > min(fitted.n_obs, 2**16),
         cycles=cycles,
-        unused=any(one.unused for one in leftovers),
+        unused=chosen and any(one.unused for one in leftovers),
     )
