@@ -1,8 +1,9 @@
 """Choosing lam. This knows nothing of what a solver's terms mean."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from tablekit.engine.variance_components import Starts
 _SCAN_STEP = 2.5  # in log lam; valleys are wider than this
 _LONGEST_STEP = 4.0
 _BELOW, _ABOVE = 16.0, 14.0  # how far beyond the scanned range lam may go
+_STAND_INS = 4
+Height = Callable[[Array], tuple[float, float]]  # at some `lam`: the criterion, and its complexity
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,8 @@ class Search:
     def _starts(self, start: Array | None) -> list[tuple[Array, float]]:
         if start is not None:
             return [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
+        if self._has_stand_in:
+            return [(self._by_stand_ins(), -np.inf)]
         guess = self.guess.clip(self.low, self.high)
         if self.variances.all():
             return [(guess, -np.inf)]
@@ -141,6 +146,25 @@ class Search:
         line = np.linspace(light, heavy, max(1 + math.ceil((heavy - light).max() / _SCAN_STEP), 3))
         line[:, self.variances] = guess[self.variances]
         return self._valleys(line, self._in_full, {}, self.solver.scan_workers) or [(heavy, 0.0)]
+
+    @property
+    def _has_stand_in(self) -> bool:
+        return self.criterion.method == "reml" and self.solver.has_stand_in
+
+    def _by_stand_ins(self) -> Array:
+        """The choice of each is solved in earnest to make the next, until two agree."""
+        search, criterion, near, edf = copy.copy(self), self.criterion, None, np.nan
+        # The first takes the holes' share of the signal for noise, so it must not fit the scale.
+        scale = criterion.known_scale or criterion.squares / criterion.n_obs
+        search.criterion = replace(criterion, known_scale=scale)
+        for _ in range(_STAND_INS):
+            search.solver = self.solver.stand_in(near)
+            found = search.run(20).solution
+            rho, before, edf = np.log(found.lam[self.free]), edf, found.edf
+            if abs(edf - before) < edf / 3 or not (near := self.attempt(rho)):
+                break
+            search.criterion = criterion
+        return rho
 
     def step(self, start: Array | None = None) -> Selected:
         """One step, for a caller that will come back with new weights."""
@@ -153,7 +177,7 @@ class Search:
         best = self._best_of(self._starts(start), None, max_iter)
         if thorough and (len(self.free) > 1 or start is not None):
             # A fine wave along one axis shows only once the others are smoothed well.
-            rivals = partial(self._rivals, best.solution)
+            rivals = partial(self._rivals, best.solution, self._stand_in_height(best.solution))
             lines = ordered_map(
                 rivals, np.flatnonzero(~self.variances).tolist(), self.solver.scan_workers
             )
@@ -188,7 +212,22 @@ class Search:
             at
         ), at.complexity if self.criterion.method == "reml" else np.nan
 
-    def _rivals(self, found: Solution, axis: int) -> list[tuple[Array, float]]:
+    def _stand_in_height(self, found: Solution) -> Height | None:
+        """Level with the real one at the `lam` that was found."""
+        if not self._has_stand_in:
+            return None
+        solver = self.solver.stand_in(found)
+        shift = found.complexity - solver.factor(found.lam).complexity
+
+        def height(lam: Array) -> tuple[float, float]:
+            value, complexity = self._height(solver.factor(lam))
+            return value + shift, complexity + shift
+
+        return height
+
+    def _rivals(
+        self, found: Solution, cheaper: Height | None, axis: int
+    ) -> list[tuple[Array, float]]:
         rho = np.log(found.lam[self.free])
         below = max(0, math.floor((rho[axis] - self.light[axis]) / _SCAN_STEP + 0.5))
         above = max(0, math.floor((self.heavy[axis] - rho[axis]) / _SCAN_STEP + 0.5))
@@ -198,7 +237,7 @@ class Search:
 
         def height(lam: Array) -> tuple[float, float]:
             if along is None:
-                return self._in_full(lam)
+                return (cheaper or self._in_full)(lam)
             return self.criterion.restricted(at := along(lam)), at.complexity
 
         return self._valleys(line, height, {below: self._height(found)})
@@ -206,7 +245,7 @@ class Search:
     def _valleys(
         self,
         line: Array,
-        height: Callable[[Array], tuple[float, float]],
+        height: Height,
         known: dict[int, tuple[float, float]],
         workers: int = 1,
     ) -> list[tuple[Array, float]]:

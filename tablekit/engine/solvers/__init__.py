@@ -31,7 +31,7 @@ def _values_needed(name: str, layout: TensorLayout) -> float:
         return (8.0 + 2 * len(layout.sizes)) * layout.size
     if name == "banded":
         return 3.0 * layout.size * (layout.bandwidth + 1) + 4 * tensor
-    return layout.size * (3.0 * layout.n_diagonals + 120) + 3 * tensor
+    return layout.size * (4.0 * layout.n_diagonals + 120) + 3 * tensor
 
 
 def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:

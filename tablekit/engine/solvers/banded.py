@@ -12,8 +12,9 @@ from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit._kernels import kronecker
 from tablekit.engine.equations import Undetermined
+from tablekit.engine.solvers.even import GramSolver
 from tablekit.engine.solvers.projection import Linear, Stiffener
-from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
+from tablekit.engine.solvers.tensor import TensorSolution
 from tablekit.linalg._banded import BandedCholesky
 
 # A penalty this many times what holds its null space costs Cholesky that share of its 16 digits.
@@ -22,9 +23,10 @@ _STIFF = 2e12  # and from here, the matrix is never formed
 _STIFF_EARLY = 1e9  # sooner where that costs little, or knots are extremely uneven
 # In operations of a dense factorisation: those of a rotation, and of passing over an answer.
 _ROTATION, _PASSES = 10, 50
+_WORTH_A_STAND_IN = 1e7
 
 
-class BandedSolver(TensorSolver):
+class BandedSolver(GramSolver):
     name = "banded"
 
     @property
@@ -34,6 +36,11 @@ class BandedSolver(TensorSolver):
         return max(1, min(self.workers, room)) if layout.size * layout.bandwidth**2 > 5e6 else 1
 
     @property
+    def has_stand_in(self) -> bool:
+        layout = self.penalty.layout
+        return layout.size * layout.bandwidth**2 > _WORTH_A_STAND_IN and super().has_stand_in
+
+    @property
     def limit(self) -> float:
         wide = self.penalty.layout.bandwidth >= 16
         return _STIFF if wide and max(self._balance[2]) < 1e8 else _STIFF_EARLY
@@ -41,7 +48,7 @@ class BandedSolver(TensorSolver):
     @cached
     def _balance(self) -> tuple[Array, Array, list[float]]:
         penalty = self.penalty
-        typical = self.gram[tuple(slice(None, None, w) for w in penalty.layout.widths)].mean()
+        typical = self._diagonal.mean()
         peaks = [math.prod(band[:, 0].max() for band in bands) for bands in penalty.bands]
         heavy = np.exp(penalty.log_range(self.equations.weight)[1])
         return (

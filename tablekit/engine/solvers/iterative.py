@@ -1,7 +1,13 @@
-"""The solver for bands too wide to factor: conjugate gradients, and stochastic traces."""
+"""The solver for bands too wide to factor: conjugate gradients, and stochastic traces.
 
+Vectors are held in the penalties' modes, four at a time as the columns of `lanes`. Where the data
+are about even, the diagonal of a complete table preconditions them; gaps take multigrid.
+"""
+
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,46 +17,91 @@ from tablekit._core.threads import cached, ordered_map, serial_blas
 from tablekit._kernels import stencil
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.solvers.coarsening import Level, Rung
-from tablekit.engine.solvers.multigrid import LANES, Cycle, refined, restricted
+from tablekit.engine.solvers.even import GramSolver
+from tablekit.engine.solvers.multigrid import LANES, Multigrid
 from tablekit.engine.solvers.protocol import Solution
-from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
-from tablekit.linalg._krylov import conjugate_gradients
+from tablekit.engine.solvers.tensor import TensorSolution
+from tablekit.linalg._krylov import Operator, conjugate_gradients
 from tablekit.terms.rows import design_matrix
 from tablekit.terms.tensor_basis import TensorBasis
 
-# Along an axis this stiff the fit is so smooth that half the coefficients carry it.
-_STIFF = 1e8
 _MAX_STEPS = 500
 _DRAWS = 200  # for standard errors, which they give to 5%
 _ROOT_DEGREE = 100
+_NEAR = 0.1  # in log lam, within which the traces keep their ratio to those of even data
+Goal = Callable[[Array], Array | float]  # for the squared errors as energies, given the solutions'
 
 
-class IterativeSolver(TensorSolver):
+class IterativeSolver(GramSolver):
     name = "iterative"
     exact = False
-    guess: Array | None = None  # the solution under the last weights, from which solves start
+    guess: tuple[Array, Array] | None = None  # some `lam`, and amounts from which solves start
+    probed: tuple[Array, Array] | None = None  # some `lam`, and its traces over those of even data
+    gaps = False  # whether the diagonal has failed as a preconditioner
 
     @property
     def scan_workers(self) -> int:
         layout = self.penalty.layout
-        return self.workers if layout.size * layout.n_diagonals < 2**24 else 1
+        small = layout.size * layout.n_diagonals < 2**24
+        return self.workers if small and not self.is_even else 1
 
     def resume(self, earlier: Solution | None) -> None:
         if earlier is not None:
-            self.guess = earlier.coef - self.equations.origin
+            self.guess = earlier.lam, self.penalty.to_modes(earlier.coef - self.equations.origin)
+            self.gaps = isinstance(earlier, IterativeSolution) and earlier.solver.gaps
 
     @cached
     def finest(self) -> Level:
         return Level([Rung.of(basis) for basis in self.penalty.bases], self.gram)
 
     @cached
-    def coverage(self) -> float:
-        """The share of the coefficients that any data touch."""
-        diagonal = self.finest.gram[tuple(slice(None, None, w) for w in self.penalty.layout.widths)]
-        return np.count_nonzero(diagonal) / diagonal.size
+    def diagonals(self) -> Array:
+        return self.penalty.layout.assemble_diagonals(self.gram)
+
+    def mapped(self, change: Operator, lanes: Array, count: int) -> Array:
+        """A map of coefficients, applied to the lanes that are in use."""
+        shape = self.penalty.shape
+        return _lanes([change(lanes[:, i].copy().reshape(shape)) for i in range(count)])
+
+    def times_in_modes(self, amounts: Array, count: int) -> Array:
+        """X'WX times some lanes."""
+        penalty, layout = self.penalty, self.penalty.layout
+        coef = layout.to_band_order(self.mapped(penalty.from_modes, amounts, count))
+        sums = layout.from_band_order(stencil.multiply(self.diagonals, layout.offsets, coef))
+        return self.mapped(penalty.sums_to_modes, sums, count)
 
     def factor(self, lam: Array) -> "IterativeSolution":
-        return IterativeSolution(self, lam)
+        solution = IterativeSolution(self, lam)
+        if self.is_even:  # only then are solutions made one after another
+            self.guess = solution.lam, solution.amounts
+            self.gaps |= "multigrid" in vars(solution)
+        else:
+            solution.multigrid  # noqa: B018 (for the error, if these data are too few)
+        return solution
+
+
+def _lanes(vectors: Sequence[Array] | Array) -> Array:
+    lanes = np.zeros((vectors[0].size, LANES))
+    for i, vector in enumerate(vectors):
+        lanes[:, i] = vector.ravel()
+    return lanes
+
+
+def _iterate(
+    system: tuple[Operator, Operator], rhs: Array, goal: Goal, steps: int, stop: threading.Event
+) -> tuple[Array, bool]:
+    """With a matrix and its preconditioner. It gives up once its rate shows that it will fail."""
+    x, residual, best, window = np.zeros_like(rhs), rhs.copy(), [np.inf], steps // 8
+    for step, size in enumerate(conjugate_gradients(*system, x, residual)):
+        energy = stencil.dots(x, rhs) + stencil.dots(x, residual)
+        excess = float(np.max(np.abs(size) / (goal(energy) + 1e-22 * np.abs(energy) + 1e-300)))
+        if excess <= 1 or stop.is_set():
+            return x, True
+        best.append(min(math.log(excess), best[-1]))
+        rate = (best[-1 - window] - best[-1]) / window if step > window else np.inf
+        if not np.isfinite(size).all() or best[-1] > rate * (steps - step):
+            break
+    return x, False
 
 
 class IterativeSolution(TensorSolution):
@@ -61,83 +112,113 @@ class IterativeSolution(TensorSolution):
     def __init__(self, solver: IterativeSolver, lam: Array) -> None:
         heavy = solver.penalty.log_range(solver.equations.weight)[1]
         super().__init__(solver, np.minimum(lam, np.exp(heavy + 14)))
-        self.solver, self.descent, level = solver, [], solver.finest
-        while below := level.coarser(self.lam * level.stiffness > _STIFF):
-            self.descent.append((level.layout, below[1], below[0].layout))
-            level = below[0]
-        try:
-            self.cycle = Cycle(level, self.lam)
-        except np.linalg.LinAlgError:
-            raise Undetermined.at(lam, self.penalty.layout.size) from None
-        self.density = self.equations.weight / self.penalty.volume / solver.coverage
+        self.solver, self.density = solver, solver.density
+        self.penalties = self.spectrum.total.reshape(-1, 1)
+        # Without a penalty on every axis, only a factorisation shows whether the data suffice.
+        self.by_diagonal = solver.is_even and not solver.gaps and self.active == self.penalty.axes
 
     @property
     def solved(self) -> bool:
         return not self.stalled
 
-    def _solve_lanes(
-        self,
-        rhs: Array,
-        goal: Callable[[Array], Array | float],
-        guess: Array | None,
-        stop: threading.Event,
-    ) -> Array:
-        """Up to four right-hand sides, until the squared errors, as energies, meet the goal."""
-        layout, cycle = self.penalty.layout, self.cycle
-        lanes = np.zeros((layout.size, LANES))
-        lanes[:, : len(rhs)] = rhs.reshape(len(rhs), -1).T
-        lanes = layout.to_band_order(lanes)
-        for transfer in self.descent:
-            lanes = restricted(lanes, *transfer)
-        x = np.zeros_like(lanes)
-        if guess is not None and not self.descent:
-            x[:, 0] = layout.to_band_order(guess.ravel())
-        residual = cycle.multiply(x, lanes)
-        for n_steps, size in enumerate(conjugate_gradients(cycle.multiply, cycle, x, residual)):
-            energy = stencil.dots(x, lanes) + stencil.dots(x, residual)
-            if (np.abs(size) <= goal(energy) + 1e-22 * np.abs(energy)).all() or stop.is_set():
-                break
-            if n_steps == _MAX_STEPS or not np.isfinite(size).all():
-                self.stalled = True
-                break
-        for transfer in reversed(self.descent):
-            x = refined(x, *transfer)
-        return layout.from_band_order(x).T[: len(rhs)].reshape(rhs.shape)
+    @cached
+    def multigrid(self) -> Multigrid:
+        try:
+            return Multigrid(self.solver.finest, self.lam)
+        except np.linalg.LinAlgError:
+            raise Undetermined.at(self.lam, self.penalty.layout.size) from None
+
+    def _times(self, amounts: Array, count: int) -> Array:
+        return np.asarray(self.solver.times_in_modes(amounts, count) + self.penalties * amounts)
+
+    def _solve_lanes(self, rhs: Array, count: int, goal: Goal, stop: threading.Event) -> Array:
+        solver, penalty = self.solver, self.penalty
+        if self.by_diagonal:
+            inverse = 1 / (self.density + self.penalties)
+            system = partial(self._times, count=count), partial(np.multiply, inverse)
+            # Multigrid costs about this many such steps.
+            x, solved = _iterate(system, rhs, goal, 20 + penalty.layout.n_diagonals, stop)
+            if solved:
+                return x
+        cycle = self.multigrid.cycle
+        rhs = self.multigrid.down(solver.mapped(penalty.sums_from_modes, rhs, count))
+        x, solved = _iterate((cycle.multiply, cycle), rhs, goal, _MAX_STEPS, stop)
+        self.stalled |= not solved
+        return solver.mapped(penalty.to_modes, self.multigrid.up(x), count)
 
     def _in_batches(
-        self, count: int, work: Callable[[range, threading.Event], Array]
+        self, wanted: range, work: Callable[[range, threading.Event], Array]
     ) -> Iterator[Array]:
         stop = threading.Event()
-        batches = [range(start, min(start + LANES, count)) for start in range(0, count, LANES)]
+        batches = [wanted[start : start + LANES] for start in range(0, len(wanted), LANES)]
         try:
             yield from ordered_map(lambda batch: work(batch, stop), batches, self.solver.workers)
         finally:
             stop.set()
 
+    def _as_coefficients(self, lanes: Array, count: int) -> Array:
+        coef = self.solver.mapped(self.penalty.from_modes, lanes, count)
+        return coef.T[:count].reshape(count, *self.penalty.shape)
+
     def solve(self, rhs: Array) -> Array:
         def work(batch: range, stop: threading.Event) -> Array:
-            return self._solve_lanes(
-                rhs[batch.start : batch.stop], lambda energy: 1e-7 * energy, None, stop
-            )
+            lanes = _lanes([self.penalty.sums_to_modes(np.array(rhs[i])) for i in batch])
+            found = self._solve_lanes(lanes, len(batch), lambda energy: 1e-7 * energy, stop)
+            return self._as_coefficients(found, len(batch))
 
-        return np.concatenate(list(self._in_batches(len(rhs), work)))
+        return np.concatenate(list(self._in_batches(range(len(rhs)), work)))
+
+    @cached
+    def _fit(self) -> tuple[Array, float]:
+        """The amounts, and what they explain: in this form their error counts as its square."""
+        equations, guess = self.equations, self.solver.guess
+        rhs = _lanes([self.penalty.sums_to_modes(equations.rhs)])
+        x, left = np.zeros_like(rhs), rhs
+        if guess is not None:
+            # What a heavier penalty removes may be too fine for a coarse level to correct.
+            before = self.density + self.penalty.spectrum(guess[0]).total
+            x = _lanes([guess[1] * (before / (self.density + self.spectrum.total)).clip(max=1)])
+            left = rhs - self._times(x, 1)
+        if not (known := float(stencil.dots(x, rhs + left)[0])) > 0:
+            x, left, known = np.zeros_like(rhs), rhs, 0.0
+
+        def goal(gained: Array) -> float:
+            # This leaves no point, in a gap or not, off by over 0.3% of its standard error.
+            unexplained = max(equations.squares - known - gained[0], 0)
+            return float(1e-5 * unexplained / equations.n_obs + 1e-22 * known)
+
+        change = self._solve_lanes(left, 1, goal, threading.Event())
+        amounts = (x[:, 0] + change[:, 0]).reshape(self.penalty.shape)
+        return amounts, known + float(stencil.dots(change, left)[0])
+
+    @property
+    def amounts(self) -> Array:
+        return self._fit[0]
+
+    @property
+    def explained(self) -> float:
+        return self._fit[1]
 
     @cached
     def step(self) -> Array:
-        equations = self.equations
+        return self.penalty.from_modes(self.amounts)
 
-        def goal(explained: Array) -> float:
-            # This leaves no point, in a gap or not, off by over 0.3% of its standard error.
-            return 1e-5 * max(equations.squares - explained[0], 0) / equations.n_obs
+    @property
+    def total_roughness(self) -> float:
+        return float(self._energies.sum())
 
-        step = self._solve_lanes(equations.rhs[None], goal, self.solver.guess, threading.Event())
-        return np.ascontiguousarray(step[0])
+    @property
+    def information(self) -> Array:
+        shares, count = self.spectrum.shares, len(self.lam)
+        pulls = shares * (self.amounts * self.spectrum.total).ravel()
 
-    @cached
-    def explained(self) -> float:
-        # In this form, an error in the solution counts only as its square.
-        penalty = self.penalty.value(self.lam, self.step)
-        return float(np.vdot(self.step, self.equations.rhs + self.total_gradient)) - penalty
+        def work(batch: range, stop: threading.Event) -> Array:
+            lanes = _lanes(pulls[batch.start : batch.stop])
+            found = self._solve_lanes(lanes, len(batch), lambda energy: 1e-4 * energy, stop)
+            return np.asarray(found.T[: len(batch)] @ pulls.T)
+
+        among = np.concatenate(list(self._in_batches(range(count), work)))
+        return np.asarray(self._energies @ shares.T - (among + among.T) / 2)
 
     @cached
     def complexity(self) -> float:
@@ -147,47 +228,41 @@ class IterativeSolution(TensorSolution):
     @cached
     def traces(self) -> Array:
         """Exact for evenly spread data, plus random probes of how the real data differ."""
-        penalty, spectrum = self.penalty, self.spectrum
-        kept = self.density / (self.density + spectrum.total)
-        root, shares = np.sqrt(spectrum.total), spectrum.shares
-        count = 8 if kept.size > 100_000 else 16 if kept.size > 20_000 else 32
+        solver, shares = self.solver, self.spectrum.shares
+        root, kept = np.sqrt(self.penalties), self.density / (self.density + self.penalties)
+        even = shares @ kept.ravel()
+        if solver.probed and np.allclose(self.lam, solver.probed[0], rtol=_NEAR, atol=0):
+            return np.asarray(even * solver.probed[1])
 
         def work(batch: range, stop: threading.Event) -> Array:
-            rng = np.random.default_rng([self.solver.seed, batch.start])
-            probes = root * (
-                2.0 * rng.integers(2, size=(len(batch), *kept.shape), dtype=np.int8) - 1
-            )
-            even = (penalty.from_modes(probe * kept / self.density) for probe in probes)
-            left = [penalty.sums_from_modes(p * kept) - self.times(x) for p, x in zip(probes, even)]
-            changes = self._solve_lanes(np.array(left), lambda _: 1e-3, None, stop)
-            return sum(
-                shares @ (p * penalty.to_modes(np.ascontiguousarray(c))).ravel()
-                for p, c in zip(probes, changes)
-            )  # type: ignore[return-value]
+            rng = np.random.default_rng([solver.seed, batch.start])
+            probes = root * (2.0 * rng.integers(2, size=(len(root), LANES), dtype=np.int8) - 1)
+            left = probes * kept
+            left -= solver.times_in_modes(left / self.density, LANES)
+            changes = self._solve_lanes(left, LANES, lambda _: 1e-3, stop)
+            return np.asarray(shares @ (probes * changes))
 
-        return np.asarray(shares @ kept.ravel() - sum(self._in_batches(count, work)) / count).clip(
-            0
-        )
+        count = 8 if kept.size > 100_000 else 16 if kept.size > 20_000 else 32
+        traces = (even - np.hstack(list(self._in_batches(range(count), work))).mean(axis=1)).clip(0)
+        solver.probed = self.lam, traces / even.clip(1e-300)
+        return np.asarray(traces)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return np.concatenate(list(self._draws(count, rng)))
 
     def _draws(self, count: int, rng: np.random.Generator) -> Iterator[Array]:
         """Solutions for right-hand sides whose covariance is the matrix itself."""
-        penalty, layout, seed = self.penalty, self.penalty.layout, int(rng.integers(2**62))
-        data_noise = _root_of(layout.assemble_diagonals(self.solver.finest.gram), layout.offsets)
+        solver, layout, seed = self.solver, self.penalty.layout, int(rng.integers(2**62))
+        data_noise = _root_of(solver.diagonals, layout.offsets)
 
         def work(batch: range, stop: threading.Event) -> Array:
-            own = np.random.default_rng([seed, batch.start])
-            rhs = layout.from_band_order(data_noise(own.standard_normal((layout.size, LANES))))
-            rhs = rhs.T[: len(batch)].reshape(-1, *penalty.shape)
-            for one in rhs:
-                one += penalty.sums_from_modes(
-                    np.sqrt(self.spectrum.total) * own.standard_normal(one.shape)
-                )
-            return self._solve_lanes(rhs, lambda _: 1e-3, None, stop)
+            own, count = np.random.default_rng([seed, batch.start]), len(batch)
+            sums = layout.from_band_order(data_noise(own.standard_normal((layout.size, LANES))))
+            rhs = solver.mapped(self.penalty.sums_to_modes, sums, count)
+            rhs[:, :count] += np.sqrt(self.penalties) * own.standard_normal((layout.size, count))
+            return self._as_coefficients(self._solve_lanes(rhs, count, lambda _: 1e-3, stop), count)
 
-        return self._in_batches(count, work)
+        return self._in_batches(range(count), work)
 
     def covariance(self) -> Array:
         layout = self.penalty.layout

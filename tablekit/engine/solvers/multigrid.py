@@ -20,6 +20,8 @@ from tablekit.terms.rows import Rows, contract, expand
 
 LANES = 4
 _DIRECT_FLOPS = 1e8
+# Along an axis this stiff the fit is so smooth that half the coefficients carry it.
+_STIFF = 1e8
 
 
 @lru_cache(16)
@@ -52,14 +54,14 @@ def _incomplete_factor(matrix: Array, offsets: Array) -> Array:
     return factor
 
 
-def restricted(
+def _restricted(
     x: Array, fine: TensorLayout, rows: Sequence[Rows | None], coarse: TensorLayout
 ) -> Array:
     grid = fine.from_band_order(x).reshape(*fine.sizes, LANES)
     return coarse.to_band_order(contract(grid, rows).reshape(-1, LANES))
 
 
-def refined(
+def _refined(
     x: Array, fine: TensorLayout, rows: Sequence[Rows | None], coarse: TensorLayout
 ) -> Array:
     grid = coarse.from_band_order(x).reshape(*coarse.sizes, LANES)
@@ -106,6 +108,31 @@ class Cycle:
         x = self._smoothed(residual.copy())
         if self.coarse:
             transfer = self.layout, self.rows, self.coarse.layout
-            x += refined(self.coarse(restricted(self.multiply(x, residual), *transfer)), *transfer)
+            x += _refined(
+                self.coarse(_restricted(self.multiply(x, residual), *transfer)), *transfer
+            )
             x += self._smoothed(self.multiply(x, residual))
         return x
+
+
+class Multigrid:
+    """The equations on the coarsest level that carries their solution, and its cycle."""
+
+    def __init__(self, finest: Level, lam: Array) -> None:
+        self.layout, self.descent, level = finest.layout, [], finest
+        while below := level.coarser(lam * level.stiffness > _STIFF):
+            self.descent.append((level.layout, below[1], below[0].layout))
+            level = below[0]
+        self.cycle = Cycle(level, lam)
+
+    def down(self, lanes: Array) -> Array:
+        """Right-hand sides, in C order, as those of the cycle."""
+        lanes = self.layout.to_band_order(lanes)
+        for transfer in self.descent:
+            lanes = _restricted(lanes, *transfer)
+        return lanes
+
+    def up(self, x: Array) -> Array:
+        for transfer in reversed(self.descent):
+            x = _refined(x, *transfer)
+        return self.layout.from_band_order(x)

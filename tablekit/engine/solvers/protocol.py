@@ -48,6 +48,14 @@ class Solver:
     def factor(self, lam: Array) -> "Solution":
         raise NotImplementedError
 
+    @property
+    def has_stand_in(self) -> bool:
+        return False
+
+    def stand_in(self, near: "Solution | None") -> "Solver":
+        """A far cheaper solver whose evidence is about right, and more so `near` a solution."""
+        raise NotImplementedError
+
 
 class Cone(NamedTuple):
     """The coefficients that obey ``rows @ coef >= 0``."""
@@ -68,6 +76,13 @@ class ShapedSolver(Solver):
 
     def resume(self, earlier: "Solution | None") -> None:
         self.free.resume(earlier)
+
+    @property
+    def has_stand_in(self) -> bool:
+        return self.free.has_stand_in
+
+    def stand_in(self, near: "Solution | None") -> Solver:
+        return self.free.stand_in(near)
 
     def factor(self, lam: Array) -> "Solution":
         solution = self.free.factor(lam)

@@ -51,9 +51,10 @@ class TensorSolution(Solution):
         other.equations = equations
         for name in (
             "step",
+            "_fit",
             "explained",
             "total_gradient",
-            "_amounts",
+            "amounts",
             "_energies",
             "roughness",
             "penalty_gradients",
@@ -100,13 +101,14 @@ class TensorSolution(Solution):
         return max(float(np.vdot(self.step, self.total_gradient)), 0.0)
 
     @cached
-    def _amounts(self) -> Array:
+    def amounts(self) -> Array:
+        """The step, in the modes."""
         return self.penalty.to_modes(self.step)
 
     @cached
     def _energies(self) -> Array:
         """Each axis's penalty on each mode of the solution."""
-        return self.spectrum.shares * (self._amounts**2 * self.spectrum.total).ravel()
+        return self.spectrum.shares * (self.amounts**2 * self.spectrum.total).ravel()
 
     @cached
     def roughness(self) -> Array:
@@ -121,7 +123,7 @@ class TensorSolution(Solution):
         """The ``u_d``, stacked."""
         shape = self.penalty.shape
         if len(self.active) > 1:
-            in_modes = self.spectrum.shares * (self._amounts * self.spectrum.total).ravel()
+            in_modes = self.spectrum.shares * (self.amounts * self.spectrum.total).ravel()
             return np.array([self.penalty.sums_from_modes(one.reshape(shape)) for one in in_modes])
         gradients = np.zeros((len(self.lam), *shape))
         gradients[self.active] = self.total_gradient
