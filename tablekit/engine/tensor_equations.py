@@ -79,11 +79,15 @@ def null_solver(penalty: TensorPenalty, whole: TensorGram) -> Callable[[Array], 
         -1, count, count
     )
     scale = 1 / np.sqrt(gram.diagonal(0, 1, 2).clip(1e-300))
-    values, vectors = np.linalg.eigh(gram * scale[:, :, None] * scale[:, None])
+    scale[:, -1] *= not penalty.untwisted
+    gram = gram * scale[:, :, None] * scale[:, None]
+    gram[:, -1, -1] += penalty.untwisted
+    values, vectors = np.linalg.eigh(gram)
     if not values.min() > 1e-13:
         message = (
-            f"the data do not determine the smooth's straight-line part: they need {count} or "
-            "more points that are spread over every axis, not along one line or edge"
+            "the data do not determine the smooth's straight-line part: they need "
+            f"{count - penalty.untwisted} or more points that are spread over every axis, "
+            "not along one line or edge"
         )
         if apart:
             level = np.unravel_index(values[:, 0].argmin(), [shape[axis] for axis in apart])

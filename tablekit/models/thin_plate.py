@@ -1,19 +1,24 @@
 """Isotropic smoothing by thin plate regression splines."""
 
+from dataclasses import replace
+
 from tablekit._core.fit import bound_to
 from tablekit._core.labels.axes import Axes
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import TableLike
+from tablekit.engine.bordered.core import TensorCore
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.sizing.growth import fit_growing
-from tablekit.engine.sizing.sizers import Budget, ThinPlateSizer
+from tablekit.engine.sizing.plates import ThinPlateSizer, on_splines
+from tablekit.engine.sizing.sizers import Budget
 from tablekit.models import inputs
 from tablekit.models.correlation import AR1, along_points
 from tablekit.models.positions import split_columns
 from tablekit.models.results.thin_plate import ThinPlateFit
+from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 
 
@@ -38,14 +43,16 @@ def thin_plate(
 ) -> ThinPlateFit:
     """Smooth scattered points alike in every direction, as mgcv's ``s(x, z)``.
 
-    Use it when the axes share a unit, as on a map. The cost is about ``n * k * max(1000, 4 * k)``.
+    Use it when the axes share a unit, as on a map. With a given `k`, or over two axes, the cost is
+    about ``n * k * max(1000, 4 * k)``; otherwise it is about that of `smooth_points`.
 
     Parameters
     ----------
     x : array_like or dataframe, shape (n,) or (n, axes)
     y : array_like, shape (n,)
     k : int, optional
-        The rank, including the unpenalised polynomials. By default, enough for the data.
+        The rank of mgcv's radial basis, including the unpenalised polynomials. By default the basis
+        is large enough for the data; for over 400 points on one or two axes it is of cubic splines.
     lam : float, optional
         The weight of the bending energy, in the data's units.
     method, weights, family, exposure, offset, theta, robust, correlation
@@ -85,7 +92,9 @@ def thin_plate(
     source, axes = table._source, range(len(scales))
 
     def run(terms: list[Term], settings: Settings) -> Fitted:
-        model = BorderedModel(terms, [wanted], axes)
+        core = TensorCore(terms[0]) if isinstance(terms[0], Tensor) else None
+        model = BorderedModel(terms, [wanted], axes, core)
+        settings = replace(settings, solver="banded") if core else settings
         fitted = fit_model(source, model, settings, threads, tick)
         if fitted.model.nullity < model.nullity:
             if lam == 0:
@@ -97,7 +106,10 @@ def thin_plate(
 
     with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
         points, n_obs = inputs.distinct_points(source, threads, axes)
-        sizer = ThinPlateSizer("the thin plate", axes, points, k, Budget(n_obs))
+        name, budget = "the thin plate", Budget(n_obs)
+        banded = k is None and lam != 0 and correlation is None
+        sizer = on_splines(name, points, budget) if banded else None
+        sizer = sizer or ThinPlateSizer(name, axes, points, k, budget)
         fitted, settings, left = fit_growing([sizer], run, source, settings, threads)
     return ThinPlateFit._of(
         fitted, settings, _scales=scales, _left=left, **bound_to(table, workers)

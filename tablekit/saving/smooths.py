@@ -197,7 +197,7 @@ def read_smooth(saved: SavedModel) -> SmoothFit:
 
 
 def read_thin_plate(saved: SavedModel) -> ThinPlateFit:
-    if not isinstance(_only_term(saved).term, ThinPlate):
+    if not isinstance(_only_term(saved).term, ThinPlate | Tensor):
         raise ValueError("the term does not suit this kind of fit")
     return ThinPlateFit(
         _support=_read_support(saved["support"]),

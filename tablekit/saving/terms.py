@@ -8,11 +8,13 @@ from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes
 from tablekit.saving.bases import SavedBasis, read_basis, write_basis
 from tablekit.saving.document import Codec, Members, known
+from tablekit.terms.bases import Cubic
 from tablekit.terms.by import ByLevel, Multiplied
 from tablekit.terms.linear import Intercept, Slope
 from tablekit.terms.radial_basis import RadialBasis, nullity
 from tablekit.terms.random import Curve, Random
 from tablekit.terms.shape import read_shapes, shaped
+from tablekit.terms.spline_plate import SplinePlate
 from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import LabelColumn, Term
 from tablekit.terms.thin_plate import ThinPlate
@@ -60,6 +62,13 @@ def _read_tensor(saved: SavedTerm, name: str, columns: Columns) -> Term:
     bases = list(map(read_basis, saved["bases"]))
     shapes = read_shapes(Axes.bare((0,) * len(bases)), [b.spec for b in bases], saved.get("shapes"))
     return shaped(Tensor(name, columns, bases), shapes)
+
+
+def _read_spline_plate(saved: SavedTerm, name: str, columns: Columns) -> Term:
+    bases = list(map(read_basis, saved["bases"]))
+    if [type(basis.spec) for basis in bases] != [Cubic, Cubic]:
+        raise ValueError("the parts of a thin plate do not match")
+    return SplinePlate(name, columns, bases)
 
 
 def _write_thin_plate(term: ThinPlate) -> Members:
@@ -114,6 +123,7 @@ TERMS: Mapping[str, Codec[Term]] = {
     ),
     "random": Codec(Random, _write_random, _read_random),
     "tensor": Codec(Tensor, _write_tensor, _read_tensor),
+    "spline_plate": Codec(SplinePlate, _write_tensor, _read_spline_plate),
     "thin_plate": Codec(ThinPlate, _write_thin_plate, _read_thin_plate),
 }
 

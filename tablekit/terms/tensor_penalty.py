@@ -20,6 +20,8 @@ _LARGEST_MODES = 8000  # a dense decomposition of a longer axis takes many minut
 
 
 class TensorPenalty:
+    untwisted = False  # whether the product of the axes' lines is penalised too
+
     def __init__(self, bases: Sequence[AxisBasis]) -> None:
         self.bases, self.layout = bases, layout_of(bases)
         self.shape = self.layout.sizes
@@ -35,25 +37,32 @@ class TensorPenalty:
             for axis in axes
         ]
 
+    @cached
+    def products(self) -> list[tuple[int, list[Array]]]:
+        """Those whose sum is the penalty, each with the number of its `lam`."""
+        return [(axis, self.bands[axis]) for axis in self.axes]
+
     def add_to(self, tensor: Array, lam: Array) -> Array:
-        for axis in self.axes:
-            kronecker.add_product(tensor.ravel(), self.bands[axis], lam[axis])
+        for axis, bands in self.products:
+            kronecker.add_product(tensor.ravel(), bands, lam[axis])
         return tensor
 
-    def _bent(self, lam: Array, coef: Array) -> Iterator[tuple[list[Rows | None], Array, Array]]:
+    def _bent(
+        self, lam: Array, coef: Array
+    ) -> Iterator[tuple[int, Sequence[Rows | None], Array, Array]]:
         """E c and lam M E c for each axis's root E, which keeps its digits at any lam."""
         stacked = [None] * (coef.ndim - len(self.bases))
         for axis in self.axes:
             roots = [b.root if a == axis else None for a, b in enumerate(self.bases)]
             masses = [None if a == axis else b.dense_mass for a, b in enumerate(self.bases)]
             bend = expand(coef, roots)
-            yield roots, bend, lam[axis] * kronecker.apply([*masses, *stacked], bend)
+            yield axis, roots, bend, lam[axis] * kronecker.apply([*masses, *stacked], bend)
 
     def by_axis(self, lam: Array, coef: Array) -> Array:
         """Each axis's penalty; summed over a further, last axis of `coef` if it has one."""
         values = np.zeros(len(lam))
-        if coef.size:
-            values[self.axes] = [np.vdot(*pair) for _, *pair in self._bent(lam, coef)]
+        for axis, _, bend, pull in self._bent(lam, coef) if coef.size else ():
+            values[axis] += np.vdot(bend, pull)
         return values
 
     def value(self, lam: Array, coef: Array) -> float:
@@ -61,7 +70,7 @@ class TensorPenalty:
 
     def gradient(self, lam: Array, coef: Array) -> Array:
         """The whole penalty times the coefficients."""
-        return np.asarray(sum(contract(own, roots) for roots, _, own in self._bent(lam, coef)))
+        return np.asarray(sum(contract(own, roots) for _, roots, _, own in self._bent(lam, coef)))
 
     def mass_tensor(self, scale: float) -> Array:
         tensor = np.zeros(self.layout.shape)
@@ -69,7 +78,8 @@ class TensorPenalty:
         return tensor
 
     def sparse(self, axis: int) -> Any:
-        return sparse_kron([band_to_sparse(band) for band in self.bands[axis]])
+        parts = [bands for own, bands in self.products if own == axis] or [self.bands[axis]]
+        return sum(sparse_kron([band_to_sparse(band) for band in bands]) for bands in parts)
 
     def root(self, axis: int) -> Any:
         """A sparse square root of one axis's penalty, whose rows lie within the band."""

@@ -119,7 +119,7 @@ class BlockSums:
         gram[:, :n_border] += gram[:, :n_border].T.copy()
         gram[dense], gram[:, dense] = mixed[:, self.first :].T, mixed[:n_border, self.first :]
         border, cross = map(np.ascontiguousarray, np.hsplit(gram, [n_border]))
-        core: Array | LevelsGram | None = self.band if cross.size else None
+        core: Array | LevelsGram | None = self.band if self.band.size else None
         if self.levels:
             cross, core = self.levels.finished()
         totals = sums[1] if self.known.totals is None else self.known.totals

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
 from tablekit.engine import solvers
@@ -14,23 +13,16 @@ from tablekit.engine.model import Usage
 from tablekit.engine.sizing.binning import Ruler
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.bases import Basis, Cyclic, Factor, Placement, PSpline, Whittaker
-from tablekit.terms.radial_basis import nullity, truncated_basis
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
-from tablekit.terms.thin_plate import ThinPlate
 
-_GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more, while that is cheap
+GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more, while that is cheap
 NEARLY_ALL = 0.85  # and at this share, a cap is worth a warning
 _CHEAP = 6e9  # operations in a banded factorisation
-_KNOTS = 2.0  # for each half wave that a spline follows well
+KNOTS = 2.0  # for each half wave that a spline follows well
 _MOST = 2e6  # coefficients
 _LONGEST = 1500  # an axis that is smoothed together with another
 _FEW_BINS, _BINS = 2**15, 2**21
-_ALL_KNOTS = 2000  # up to this many distinct points all serve as a thin plate's knots, as in mgcv
-_TOO_WIDE = (
-    "x spans too wide a range for a thin plate to resolve its close points; "
-    "drop the far ones, transform x, or use smooth_points"
-)
 
 
 class Budget(NamedTuple):
@@ -127,6 +119,7 @@ def planned_layout(specs: Sequence[Basis], sizes: Sequence[int]) -> TensorLayout
 
 class TensorSizer(Sizer):
     term: Tensor
+    shares: Mapping[int, float] = {}  # by axis: its knots over the others', as they rise together
 
     def __init__(
         self,
@@ -176,9 +169,11 @@ class TensorSizer(Sizer):
         tops = {axis: int(min(k, self.limits[axis][1], self.longest)) for axis, k in wanted.items()}
 
         def sizes(k: int) -> list[int]:
-            return [max(own, min(k, tops.get(axis, 0))) for axis, own in enumerate(base)]
+            raised = {a: min(math.ceil(k * self.shares.get(a, 1)), top) for a, top in tops.items()}
+            return [max(own, raised.get(axis, 0)) for axis, own in enumerate(base)]
 
-        low, high, n_obs = 0, max(tops.values()), self.budget.n_obs
+        high = max(int(top / self.shares.get(axis, 1)) for axis, top in tops.items())
+        low, n_obs = 0, self.budget.n_obs
         while low < high:
             middle = (low + high + 1) // 2
             layout = planned_layout(self.specs, sizes(middle))
@@ -208,7 +203,7 @@ class TensorSizer(Sizer):
             zip(self._rulers, self.term.penalty.shape) if self.open else ()
         ):
             most: float = self.limits[axis][1] if axis in self.open else k
-            covered = k if k >= ruler.n_values else k / _KNOTS
+            covered = k if k >= ruler.n_values else k / KNOTS
             # Beyond the longest axis, structure still calls for a warning.
             most = min(most, 2 * self.longest) if most > k else covered
             title = self.placements[axis].title
@@ -254,11 +249,11 @@ class TensorSizer(Sizer):
     def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
         used, sizes, n_obs = self._used(usage), self.term.penalty.shape, self.budget.n_obs
         most = self.budget.most if freedom.dense else _MOST
-        busy = {axis: 2.0 * sizes[axis] for axis in self._using(_GROW_AT, used)}
+        busy = {axis: 2.0 * sizes[axis] for axis in self._using(GROW_AT, used)}
         seen = zip(range(len(sizes)), reach, self.axes())
         # With little noise, even what a basis covers leaves a trace, so a step is never small.
         shown = {
-            a: max(_KNOTS * top + 2, 1.5 * sizes[a]) for a, top, own in seen if top > own.covered
+            a: max(KNOTS * top + 2, 1.5 * sizes[a]) for a, top, own in seen if top > own.covered
         }
         shown = {axis: 1.5 * sizes[axis] for axis in self._using(NEARLY_ALL, used)} | shown
         for wanted, room, flops in (
@@ -285,59 +280,4 @@ class TensorSizer(Sizer):
         except ValueError:
             return False
         self._compile(sizes)
-        return True
-
-
-class ThinPlateSizer(Sizer):
-    def __init__(
-        self, name: str, columns: Sequence[Hashable], points: Array, k: int | None, budget: Budget
-    ) -> None:
-        """`points` are the distinct ones, sorted."""
-        self.name, self.columns, self.points, self.given = name, columns, points, k is not None
-        free = nullity(len(columns))
-        if len(points) <= free:
-            raise ValueError(
-                f"{name} needs more than {free} distinct points, and x has {len(points)}"
-            )
-        if k is not None and checks.integer("k", k, free + 1) > len(points):
-            raise ValueError(f"k={k} is more than the {len(points)} distinct points; lower it")
-        allowed = int(min(budget.n_obs // 2, budget.most, free + 800))
-        self.most = k or min(len(points), max(free + 2, allowed))
-        self._compile(k or int(min(self.most, free + 200, max(budget.first, free + 2))))
-
-    def _compile(self, size: int) -> None:
-        points = self.points
-        count = len(points) if len(points) <= _ALL_KNOTS else min(len(points), max(1000, 4 * size))
-        checks.require_memory(4.0 * count**2, f"k={size}", "lower k, or use smooth_points")
-        # All the points, or one from each stretch of their sorted order.
-        edges = np.arange(count + 1) * len(points) // count
-        knots = points[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
-        basis, roughness = truncated_basis(knots, size)
-        if not roughness.any():
-            raise ValueError(_TOO_WIDE)
-        self.size, self.term = size, ThinPlate(self.name, self.columns, basis, roughness)
-
-    @cached
-    def _rulers(self) -> list[Ruler]:
-        return [
-            Ruler.by_rank(column, np.unique(x)) for column, x in zip(self.columns, self.points.T)
-        ]
-
-    def axes(self) -> list[Axis]:
-        if self.given:
-            return []
-        covered, most = (size ** (1 / len(self.columns)) for size in (self.size, len(self.points)))
-        covered = covered if self.size == len(self.points) else covered / _KNOTS**0.5
-        return [Axis(self.name, own, math.ceil(covered), math.ceil(most)) for own in self._rulers]
-
-    def saturated(self, usage: Usage) -> list[int]:
-        could = not self.given and self.size < len(self.points)
-        return [0] * (could and usage.edf > NEARLY_ALL * self.size)
-
-    def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
-        if self.term.size < self.size // 2 and usage.edf > _GROW_AT * self.term.size:
-            raise ValueError(_TOO_WIDE)
-        if self.size == self.most or (usage.edf < _GROW_AT * self.size and not reach):
-            return False
-        self._compile(min(2 * self.size, self.most))
         return True

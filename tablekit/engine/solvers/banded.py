@@ -49,10 +49,12 @@ class BandedSolver(GramSolver):
     def _balance(self) -> tuple[Array, Array, list[float]]:
         penalty = self.penalty
         typical = self._diagonal.mean()
-        peaks = [math.prod(band[:, 0].max() for band in bands) for bands in penalty.bands]
         heavy = np.exp(penalty.log_range(self.equations.weight)[1])
+        peaks = np.zeros(len(heavy))
+        for axis, bands in penalty.products:
+            peaks[axis] += math.prod(band[:, 0].max() for band in bands)
         return (
-            np.array(peaks) / typical,
+            peaks / typical,
             heavy,
             [basis.crowding**2 for basis in penalty.bases],
         )
@@ -81,7 +83,9 @@ class BandedSolver(GramSolver):
         penalty, layout = self.penalty, self.penalty.layout
         if layout.size * layout.bandwidth > 2**13:
             return None
-        units = (penalty.add_to(np.zeros(layout.shape), lam) for lam in np.eye(len(layout.sizes)))
+        units = (
+            penalty.add_to(np.zeros(layout.shape), lam) for lam in np.eye(len(self._balance[0]))
+        )
         return layout.assemble(self.gram).ravel(), np.array(
             [layout.assemble(t).ravel() for t in units]
         )

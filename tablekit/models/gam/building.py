@@ -15,7 +15,8 @@ from tablekit._core.threads import cached
 from tablekit._core.typing import Column
 from tablekit.engine import solvers
 from tablekit.engine.levels.nesting import Nesting
-from tablekit.engine.sizing.sizers import Budget, Sizer, TensorSizer, ThinPlateSizer
+from tablekit.engine.sizing.plates import ThinPlateSizer
+from tablekit.engine.sizing.sizers import Budget, Sizer, TensorSizer
 from tablekit.models import inputs
 from tablekit.models.gam.columns import find_column, holds_labels
 from tablekit.models.gam.specs import TermSpec

@@ -16,6 +16,8 @@ from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
 from tablekit.models.positions import Positions
 from tablekit.models.results.surface import Surface
+from tablekit.terms.rows import design_matrix
+from tablekit.terms.tensor import Tensor
 from tablekit.terms.thin_plate import ThinPlate
 
 if TYPE_CHECKING:
@@ -26,21 +28,22 @@ if TYPE_CHECKING:
 class ThinPlateFit(Surface):
     """A fitted thin plate spline: a `SmoothFit` without `decompose` and `to_scipy`.
 
-    Its one basis makes the penalty diagonal.
+    Its `coef` is flat, whether the basis is radial or a tensor of splines.
     """
 
     _model: BorderedModel
 
     @property
-    def _term(self) -> ThinPlate:
+    def _term(self) -> ThinPlate | Tensor:
         (term,) = self._model.terms
-        assert isinstance(term, ThinPlate)
+        assert isinstance(term, ThinPlate | Tensor)
         return term
 
     @property
     def bases(self) -> tuple[str]:
         """A description of the basis."""
-        return (f"thin plate, k={len(self._coef)}",)
+        splines = ", on cubic splines" * isinstance(self._term, Tensor)
+        return (f"thin plate, k={len(self._coef)}{splines}",)
 
     def _design(self, derivative: PerAxis) -> Design:
         return Design(self._model.terms, self._model.columns, self._orders(derivative))
@@ -53,22 +56,26 @@ class ThinPlateFit(Surface):
         return covariance.of_values(self._solution, design, slice(None), positions.levels)
 
     def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> "csr_array":
-        """The matrix that maps `coef` to the smooth at `x`. It is sparse in format only."""
+        """The matrix that maps `coef` to the smooth at `x`; for a radial basis, sparse in name."""
         from scipy import sparse
 
         (table, levels), design = self._positions(x), self._design(derivative)
         size = table._source.size
-        checks.require_memory(3.0 * size * design.size, "the design matrix", "pass fewer points")
+        checks.require_memory(
+            3.0 * size * design.n_entries, "the design matrix", "pass fewer points"
+        )
         given: Sequence[Array] = table._source.codes
         given = given if levels is None else np.meshgrid(*levels, indexing="ij")
         points = [np.ravel(one) for one in given]
         runs = (design.factors(0, [one[run] for one in points]) for run in design.runs(size))
-        return sparse.csr_array(np.concatenate([rows.values for (rows,) in runs]))
+        return sparse.vstack(list(map(design_matrix, runs)), format="csr")
 
     def penalties(self) -> list["csr_array"]:
         """The one penalty, before `lam`."""
         from scipy import sparse
 
+        if isinstance(self._term, Tensor):
+            return [self._term.penalty.sparse(0)]
         return [sparse.diags_array(self._term.roughness, format="csr")]
 
     def summary(self) -> Summary:
