@@ -86,6 +86,18 @@ def test_a_cluster_equals_memory(client, tmp_path, name):
     assert_allclose(residuals, FITS[name](x).residuals(), atol=1e-6)
 
 
+def test_a_polish_computes_each_local_chunk_once():
+    x, computed = table(1500, 1200), []
+
+    def counted(chunk):
+        computed.append(chunk.shape)
+        return chunk
+
+    lazy = da.from_array(x, (500, 400)).map_blocks(counted, meta=np.empty((0, 0), x.dtype))
+    assert_allclose(tk.median_polish(lazy).row, tk.median_polish(x).row)
+    assert len(computed) == 9
+
+
 def test_points_on_a_cluster(client, rng):
     x = rng.random((20_000, 2))
     y = rng.poisson(np.exp(np.sin(5 * x[:, 0]) + x[:, 1])).astype(float)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,7 +24,8 @@ from tablekit._core.sources.source import (
     batch_values,
     check_out,
 )
-from tablekit._core.threads import serial_blas
+from tablekit._core.sources.stored import LOADED_AT_ONCE
+from tablekit._core.threads import even_slices, serial_blas
 from tablekit._core.typing import Sliceable, Writable
 
 if TYPE_CHECKING:
@@ -111,17 +115,27 @@ class DaskSource(DenseSource):
 
         arrays, present = self._aligned()
         if levels_of is not None:
-            owner = getattr(dask.base.get_scheduler(), "__self__", None)
-            if not is_from(owner, "distributed", "Client"):
+            if not _on_a_cluster():
                 # Without a cluster, a second layout could be kept only in this process's memory.
                 return super().map(function, 1, cells=cells, levels_of=levels_of)
             if levels_of not in self.layouts:
                 self.layouts[levels_of] = list(dask.persist(*_by_level(arrays, levels_of)))
             arrays = self.layouts[levels_of]
         task = dask.delayed(_Task(function, present), name=None, pure=False, traverse=False)
-        bounds = product(*(pairwise(accumulate(sizes, initial=0)) for sizes in arrays[0].chunks))
+        bounds = _bounds(arrays[0])
         chunks = zip(*(array.to_delayed().ravel() for array in arrays))
         return iter(dask.compute(*(task(where, *parts) for where, parts in zip(bounds, chunks))))
+
+    def for_strips(self) -> Source:
+        """A temporary file, if there is room, or each strip would compute all that it meets."""
+        dtype = np.dtype(np.float32 if self.values.dtype == np.float32 else float)
+        room = shutil.disk_usage(tempfile.gettempdir()).free
+        if _on_a_cluster() or 2 * self.size * dtype.itemsize > room:
+            return self
+        with tempfile.TemporaryFile() as file:
+            copy = np.memmap(file, dtype, "w+", shape=self.shape)
+        self.fill(lambda block, out: np.copyto(out, block.values), 1, copy)
+        return DenseSource(self.shape, copy)
 
     def map_rows(
         self, function: Callable[[int, Array], Result], batches: Sequence[Array], workers: int
@@ -138,6 +152,7 @@ class DaskSource(DenseSource):
         out: Writable | None = None,
         cells: int = BLOCK,
     ) -> Sliceable:
+        import dask
         import dask.array as da
 
         arrays, present = self._aligned()
@@ -147,10 +162,23 @@ class DaskSource(DenseSource):
         if out is None:
             return result
         check_out(out, self)
-        # Workers cannot reach an array in this process, so pieces come back one at a time.
-        for index in DenseSource(out.shape, out).indices(max(BLOCK, np.prod(result.chunksize))):
-            out[index] = result[index].compute()
+        # Workers cannot reach an array in this process, so pieces come back a few at a time.
+        pieces = list(zip(_bounds(result), result.to_delayed().ravel()))
+        for batch in even_slices(len(pieces), LOADED_AT_ONCE // math.prod(result.chunksize)):
+            for bounds, piece in dask.compute(*pieces[batch]):
+                out[tuple(slice(*pair) for pair in bounds)] = piece
         return out
+
+
+def _on_a_cluster() -> bool:
+    import dask
+
+    return is_from(getattr(dask.base.get_scheduler(), "__self__", None), "distributed", "Client")
+
+
+def _bounds(array: da.Array) -> Iterator[tuple[tuple[int, int], ...]]:
+    """Of each chunk, in C order."""
+    return product(*(pairwise(accumulate(sizes, initial=0)) for sizes in array.chunks))
 
 
 def _by_level(arrays: list[da.Array], axis: int) -> list[da.Array]:

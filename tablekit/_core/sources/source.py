@@ -63,6 +63,10 @@ class Source:
             self.shape, self.values, weights, self.exposure, self.codes, inner=self, change=change
         )
 
+    def for_strips(self) -> "Source":
+        """The values in the form that suits many passes over whole levels."""
+        return self
+
     def indices(self, cells: int, levels_of: int | None = None) -> list[Index]:
         raise NotImplementedError
 

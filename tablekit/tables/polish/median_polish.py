@@ -58,6 +58,7 @@ def median_polish(
     threads = 1 if workers is None and source.size <= ONE_CALL else count_workers(workers)
     with table._naming_cells():
         require_unit_weights(source, threads)
+        source = source.for_strips()
         terms, converged, n_iter, n_obs = run(source, reverse, tol, max_iter, threads, progress)
         components = Components(1)
         if table._long or n_obs < source.size:
