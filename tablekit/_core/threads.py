@@ -104,6 +104,21 @@ def ordered_map(
             changed.notify_all()
 
 
+def interruptibly(function: Callable[[], Result]) -> Result:
+    """For one long call of LAPACK. After Ctrl-C it runs on to its end, in the background."""
+    if threading.current_thread() is not threading.main_thread():
+        return function()
+
+    def limited() -> Result:
+        with serial_blas:
+            return function()
+
+    pool = ThreadPoolExecutor(1, "tablekit")
+    future = pool.submit(limited)
+    pool.shutdown(wait=False)
+    return future.result()
+
+
 def run_all(function: Callable[[Task], object], tasks: Sequence[Task], workers: int) -> None:
     for _ in ordered_map(function, tasks, workers):
         pass

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.threads import even_slices
 from tablekit._kernels import splines
+
+_RUN = 2**16  # entries of a design matrix that stay in cache
 
 
 class Rows(NamedTuple):
@@ -53,16 +56,22 @@ def design_matrix(rows: Sequence[Rows]) -> Any:
     """The row-wise Kronecker product, as a sparse matrix."""
     from scipy import sparse
 
-    n = len(rows[0].first)
-    columns, values = np.zeros((n, 1), np.intp), np.ones((n, 1))
-    for axis in rows:
-        own = (axis.first[:, None] + np.arange(axis.values.shape[1])) % axis.size
-        shape = (n, values.shape[1] * own.shape[1])
-        columns = (columns[:, :, None] * axis.size + own[:, None]).reshape(shape)
-        values = (values[:, :, None] * axis.values[:, None]).reshape(shape)
-    starts = np.arange(n + 1) * values.shape[1]
-    size = math.prod(axis.size for axis in rows)
-    matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (n, size))
+    n, size = len(rows[0].first), math.prod(axis.size for axis in rows)
+    width = math.prod(axis.values.shape[1] for axis in rows)
+    index = np.int32 if max(size, n * width) < 2**31 else np.intp
+    all_columns, all_values = np.empty((n, width), index), np.empty((n, width))
+    for run in even_slices(n, _RUN // width):
+        count = run.stop - run.start
+        columns: Array = np.zeros((1, count), index)
+        values = np.ones((1, count))
+        for first, own, k in (axis.take(run) for axis in rows):
+            places = (first + np.arange(own.shape[1])[:, None]).astype(index) % k
+            shape = (len(values) * len(places), count)
+            columns = (columns[:, None] * k + places).reshape(shape)
+            values = (values[:, None] * own.T).reshape(shape)
+        all_columns[run], all_values[run] = columns.T, values.T
+    starts = np.arange(n + 1, dtype=index) * width
+    matrix = sparse.csr_array((all_values.ravel(), all_columns.ravel(), starts), (n, size))
     matrix.sum_duplicates()
     return matrix
 

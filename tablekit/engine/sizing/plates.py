@@ -8,7 +8,7 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
+from tablekit._core.threads import cached, interruptibly
 from tablekit.engine import solvers
 from tablekit.engine.model import Usage
 from tablekit.engine.sizing.binning import Ruler
@@ -60,7 +60,7 @@ class ThinPlateSizer(Sizer):
         # All the points, or one from each stretch of their sorted order.
         edges = np.arange(count + 1) * len(points) // count
         knots = points[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
-        basis, roughness = truncated_basis(knots, size)
+        basis, roughness = interruptibly(partial(truncated_basis, knots, size))
         if not roughness.any():
             raise ValueError(_TOO_WIDE)
         self.size, self.term = size, ThinPlate(self.name, self.columns, basis, roughness)
