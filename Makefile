@@ -48,5 +48,5 @@ bench-compare: .venv/bench.stamp
 
 bench-history: .venv/bench.stamp
 	asv machine --yes
-	asv run --skip-existing-successful --bench "$(ONLY)" TAGS
+	asv run --skip-existing-successful --bench "$(ONLY)" HASHFILE:benchmarks/releases.txt
 	asv publish

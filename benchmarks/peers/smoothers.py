@@ -54,10 +54,28 @@ def image(missing):
     return lambda: tk.smooth_table(holed, k=60).fitted(), *peer
 
 
-def large_gap():
-    y, holed = inputs.image(3000, 3000), inputs.image(3000, 3000, missing=0.2, gap=True)
-    peer = best(lambda: tk.smooth_table(y, k=700).fitted())
-    return lambda: tk.smooth_table(holed, k=700).fitted(), *peer
+def with_holes(make, k, *shape, **holes):
+    y, holed = make(*shape), make(*shape, **holes)
+    seconds = best(lambda: tk.smooth_table(y, k=k).fitted())[0]
+    return lambda: tk.smooth_table(holed, k=k).fitted(), seconds, None
+
+
+def default_plate():
+    x, y = inputs.points(8000)
+    return lambda: tk.thin_plate(x, y).fitted(), *best(lambda: tk.smooth_points(x, y).fitted())
+
+
+def small(n, n_smooths):
+    from gamrs import CrTerm, Gam
+
+    rng = np.random.default_rng(0)
+    x = rng.random((n, n_smooths))
+    y = rng.normal(np.sin(6 * x).sum(axis=1), 0.3)
+    data = {f"x{i}": column for i, column in enumerate(x.T)}
+    peer = best(lambda: Gam(terms=[CrTerm(i, k=10) for i in range(n_smooths)]).fit(x, y).predict(x))
+    if n_smooths == 1:
+        return lambda: tk.smooth_points(x, y, k=10).fitted(), *peer
+    return lambda: tk.gam(data, y, [tk.s(name, k=10) for name in data]).fitted(), *peer
 
 
 def thin_plate():
@@ -81,6 +99,7 @@ def long_series():
     return lambda: tk.smooth_table(y, bases=tk.Whittaker(), lam=1e4).fitted(), *peer
 
 
+GAP = {"missing": 0.2, "gap": True}
 CASES = [
     ("table 2000 x 2000, k=60", "pybaselines, one lam", partial(image, 0.0)),
     ("table 2000 x 2000, 30% missing", "pybaselines, one lam", partial(image, 0.3)),
@@ -94,5 +113,16 @@ CASES = [
     ("Whittaker 1e6 levels", "whittaker-eilers", long_series),
     ("Poisson points 1e5, 30 x 30", "bam", partial(scattered, 100_000, 30, "poisson")),
     ("Poisson Whittaker 110 x 150", "one dpbtrf", poisson_whittaker),
-    ("gap 3000 x 3000, k=700", "the complete table", large_gap),
+    *(
+        (f"holes: {work}", "the complete table", partial(with_holes, *given, **holes))
+        for work, given, holes in [
+            ("1000 x 1000, k=500, 0.1%", (inputs.image, 500, 1000, 1000), {"missing": 0.001}),
+            ("3000 x 3000, k=700, 20% and a gap", (inputs.image, 700, 3000, 3000), GAP),
+            ("90 x 60 x 60, 15%", (inputs.cube, (45, 30, 30), 90, 60, 60), {"missing": 0.15}),
+        ]
+    ),
+    ("default thin plate, 8,000 points", "smooth_points", default_plate),
+    ("small: one smooth, 100 points", "gamrs", partial(small, 100, 1)),
+    ("small: one smooth, 1,000 points", "gamrs", partial(small, 1000, 1)),
+    ("small: four smooths, 1,000 points", "gamrs", partial(small, 1000, 4)),
 ]

@@ -81,6 +81,12 @@ def bilinear_option(**options):
     return lambda: tk.bilinear(x, 2, **options).d, seconds, None
 
 
+def one_hole():
+    x = inputs.with_a_hole(20, 10)
+    ridge = tk.bilinear(x).ridge
+    return lambda: tk.bilinear(x).d, *best(lambda: tk.bilinear(x, ridge=ridge).d)
+
+
 def lee_carter():
     deaths, exposure = inputs.mortality(100, 60)
     setup = "age <- factor(row(d)); year <- factor(col(d)); d <- c(d); e <- c(e); set.seed(1)"
@@ -107,5 +113,6 @@ CASES = [
     ("bilinear 2000 x 1000, 30% holes", "softImpute", holed_bilinear),
     ("bilinear, holes, default ridge", "ridge=0", bilinear_option),
     ("bilinear, holes, robust", "ridge=0", partial(bilinear_option, robust=True)),
+    ("bilinear 20 x 10, one hole", "its ridge given", one_hole),
     ("Lee-Carter 100 x 60", "gnm", lee_carter),
 ]

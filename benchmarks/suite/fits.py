@@ -86,15 +86,22 @@ CASES = {
     "smooth many points": lambda: on(tk.smooth_points, *inputs.points(1_000_000), k=40),
     "smooth table, default": lambda: on(tk.smooth_table, inputs.image(2000, 2000)),
     "smooth series, default": lambda: on(tk.smooth_points, *series(200_000)),
-    "smooth series, AR1": lambda: on(
-        tk.smooth_points, *series(200_000, 0.7), correlation=tk.AR1(0)
-    ),
-    "smooth series, increasing": lambda: on(tk.smooth_points, *series(100_000), shape="increasing"),
     "smooth robust": lambda: on(tk.smooth_points, *inputs.points(50_000), k=20, robust=True),
     "smooth counts": lambda: mortality(tk.smooth_table, k=20),
     "Whittaker": lambda: on(
         tk.smooth_table, inputs.image(200_000, 1)[:, 0], bases=tk.Whittaker(), lam=1e4
     ),
+    "thin plate": lambda: on(tk.thin_plate, *inputs.points(10_000), k=100),
+    "thin plate, default": lambda: on(tk.thin_plate, *inputs.points(4000)),
+    "smooth few holes": lambda: on(tk.smooth_table, inputs.image(400, 400, missing=0.001), k=200),
+    "smooth curve": lambda: on(tk.smooth_points, *series(1000), k=10),
+    "bilinear one hole": lambda: on(tk.bilinear, inputs.with_a_hole(20, 10)),
+}
+NEWER = {  # than 0.1.0
+    "smooth series, AR1": lambda: on(
+        tk.smooth_points, *series(200_000, 0.7), correlation=tk.AR1(0)
+    ),
+    "smooth series, increasing": lambda: on(tk.smooth_points, *series(100_000), shape="increasing"),
     "gam few rows": lambda: gam(1000, 4),
     "gam many rows": lambda: gam(1_000_000, 8),
     "gam binary": lambda: gam(200_000, 8, "binomial"),
@@ -116,15 +123,22 @@ CASES = {
     "random crossed, direct": lambda: rated(70_000, 3000, 1000),
     "random crossed, iterative": lambda: rated(1_000_000, 50_000, 10_000),
     "random complete": lambda: on(tk.additive, inputs.two_way(2000, 2000), random=True),
-    "thin plate": lambda: on(tk.thin_plate, *inputs.points(10_000), k=100),
 }
 
 
+def since(release):
+    """asv skips a benchmark whose set-up raises this error."""
+    if tuple(map(int, tk.__version__.split(".")[:2])) < release:
+        raise NotImplementedError
+
+
 class Fits:
-    params, param_names = list(CASES), ["case"]
+    params, param_names = [*CASES, *NEWER], ["case"]
 
     def setup(self, case):
-        self.fit = CASES[case]()
+        if case in NEWER:
+            since((0, 2))
+        self.fit = (CASES | NEWER)[case]()
 
     def time_fit(self, case):
         self.fit().residuals()
@@ -146,6 +160,8 @@ class Inference:
     )
 
     def setup(self, call):
+        if call == "table errors":
+            since((0, 2))
         x, new = inputs.two_way(600, 400, rank=2), inputs.points(200_000, seed=1)[0]
         smooth = tk.smooth_points(*inputs.points(10_000), k=30)
         self.call = {

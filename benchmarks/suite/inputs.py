@@ -14,6 +14,19 @@ def two_way(n, m, *, rank=0, missing=0.0, seed=0):
     return x
 
 
+def with_a_hole(n, m, seed=0):
+    x = two_way(n, m, rank=1, seed=seed)
+    x[n // 3, m // 2] = np.nan
+    return x
+
+
+def cube(*shape, missing=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    x, z, t = np.ix_(*(np.linspace(0, 1, n) for n in shape))
+    y = rng.normal(surface(x, z) * np.cos(3 * t), 0.3)
+    return np.where(rng.random(shape) < missing, np.nan, y)
+
+
 def staggered(n, m):
     """Two products, seen only along a band, as in a rolling trial."""
     near = abs(np.arange(n)[:, None] / n - np.arange(m) / m) < 0.1
