@@ -12,6 +12,7 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.threads import ordered_map
 from tablekit.engine.equations import Undetermined
+from tablekit.engine.solvers.pencil import Pencil
 from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
 from tablekit.engine.variance_components import Starts
 
@@ -19,6 +20,7 @@ _SCAN_STEP = 2.5  # in log lam; valleys are wider than this
 _LONGEST_STEP = 4.0
 _BELOW, _ABOVE = 16.0, 14.0  # how far beyond the scanned range lam may go
 _STAND_INS = 4
+_GRID = np.linspace(0, 1, 65)
 Height = Callable[[Array], tuple[float, float]]  # at some `lam`: the criterion, and its complexity
 
 
@@ -44,13 +46,13 @@ class Criterion:
     def scale(self, at: Evidence) -> float:
         return self.known_scale or self.deviance(at) / max(self.n_obs - self.nullity, 1)
 
-    def misfit(self, at: Evidence) -> float:
+    def misfit(self, deviance: Array | float) -> Array | float:
         if self.known_scale:
-            return self.deviance(at) / self.known_scale
-        return (self.n_obs - self.nullity) * math.log(self.deviance(at))
+            return deviance / self.known_scale
+        return (self.n_obs - self.nullity) * np.log(deviance)
 
     def restricted(self, at: Evidence) -> float:
-        return self.misfit(at) + at.complexity
+        return float(self.misfit(self.deviance(at)) + at.complexity)
 
     def value(self, at: Solution) -> float:
         if self.method == "reml":
@@ -139,6 +141,10 @@ class Search:
             return [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
         if self._has_stand_in:
             return [(self._by_stand_ins(), -np.inf)]
+        if len(self.free) == 1 and self.criterion.method == "reml":
+            pencil = self.solver.pencil(math.exp((self.light[0] + self.heavy[0]) / 2))
+            if pencil and (rho := self._by_pencil(pencil)) is not None:
+                return [(rho, -np.inf)]
         guess = self.guess.clip(self.low, self.high)
         if self.variances.all():
             return [(guess, -np.inf)]
@@ -165,6 +171,25 @@ class Search:
                 break
             search.criterion = criterion
         return rho
+
+    def _by_pencil(self, pencil: Pencil) -> Array | None:
+        """The lowest point of a grid, and then of a finer one; None if rounding decides it."""
+        criterion, low, high = self.criterion, self.light[0] - 2, self.high[0]
+        for _ in range(2):
+            rho = low + (high - low) * _GRID
+            explained, complexity = pencil.evidence(rho)
+            deviance = criterion.squares - explained
+            if deviance[0] < 1e-6 * criterion.squares:
+                return None
+            values = criterion.misfit(deviance) + complexity
+            if not (best := int(values.argmin())):
+                return None
+            if values[-1] < values[best] + 1e-7:
+                return rho[-1:]
+            low, high = rho[best - 1], rho[best + 1]
+        before, value, after = values[best - 1 : best + 2].tolist()
+        shift = (before - after) / (before - 2 * value + after)
+        return np.array([rho[best] + shift * (high - low) / 4])
 
     def step(self, start: Array | None = None) -> Selected:
         """One step, for a caller that will come back with new weights."""

@@ -19,6 +19,7 @@ from tablekit.engine.equations import Equations, rounding_of
 from tablekit.engine.levels.forest import Forest
 from tablekit.engine.levels.gram import LevelsGram, LevelSums, Reach, stays_sparse
 from tablekit.engine.tensor_equations import weighed
+from tablekit.terms.rows import Rows, contract
 from tablekit.terms.tensor import Tensor
 
 
@@ -128,14 +129,9 @@ class BlockSums:
 
 def _folded(rows: Array, fold: Array, size: int) -> Array:
     """Add up the rows that padding has kept apart."""
-    from scipy import sparse
-
     if not rows.size:
         return np.zeros((size, rows.shape[1]))
-    places = np.arange(len(fold) + 1)
-    return np.asarray(
-        sparse.csc_array((np.ones(len(fold)), fold, places), (size, len(fold))) @ rows
-    )
+    return contract(np.ascontiguousarray(rows), [Rows(fold, np.ones((len(fold), 1)), size)])
 
 
 def sum_products(

@@ -244,9 +244,11 @@ class TensorSizer(Sizer):
         ]
 
     def saturated(self, usage: Usage) -> list[int]:
-        return self._using(NEARLY_ALL, self._used(usage))
+        return self._using(NEARLY_ALL, self._used(usage)) if self.open else []
 
     def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
+        if not self.open:
+            return False
         used, sizes, n_obs = self._used(usage), self.term.penalty.shape, self.budget.n_obs
         most = self.budget.most if freedom.dense else _MOST
         busy = {axis: 2.0 * sizes[axis] for axis in self._using(GROW_AT, used)}

@@ -13,6 +13,7 @@ from tablekit._core.typing import Matrix
 from tablekit._kernels import kronecker
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.solvers.even import GramSolver
+from tablekit.engine.solvers.pencil import Pencil
 from tablekit.engine.solvers.projection import Linear, Stiffener
 from tablekit.engine.solvers.tensor import TensorSolution
 from tablekit.linalg._banded import BandedCholesky
@@ -24,6 +25,8 @@ _STIFF_EARLY = 1e9  # sooner where that costs little, or knots are extremely une
 # In operations of a dense factorisation: those of a rotation, and of passing over an answer.
 _ROTATION, _PASSES = 10, 50
 _WORTH_A_STAND_IN = 1e7
+_CROWDED = 100  # the squared ratio of an even gap between knots to a typical one
+_PENCIL = 56  # coefficients
 
 
 class BandedSolver(GramSolver):
@@ -62,7 +65,7 @@ class BandedSolver(GramSolver):
     def stiffness(self, lam: Array) -> Array:
         """For each axis, its penalty's largest entry over the data's typical one."""
         unit, heavy, crowding = self._balance
-        if len(lam) == 1 or max(crowding) < 100:
+        if len(lam) == 1 or max(crowding) < _CROWDED:
             return lam * unit
         # Functions that span a void have next to no data: only their own axis's penalty holds them.
         slack = np.minimum(crowding, heavy / lam.clip(1e-300 * heavy)).clip(1)
@@ -88,6 +91,22 @@ class BandedSolver(GramSolver):
         )
         return layout.assemble(self.gram).ravel(), np.array(
             [layout.assemble(t).ravel() for t in units]
+        )
+
+    def pencil(self, lam: float) -> Pencil | None:
+        penalty, layout = self.penalty, self.penalty.layout
+        if len(penalty.axes) > 1 or layout.size > _PENCIL or self._pieces is None:
+            return None
+        if max(self._balance[2]) > _CROWDED:  # the modes would lose their digits
+            return None
+        (data, units), rows = self._pieces, np.arange(layout.size)[:, None]
+        bands = np.array([data, units[penalty.axes[0]]]).reshape(2, layout.size, -1)
+        upper = np.zeros((2, layout.size, layout.size + bands.shape[2]))
+        upper[:, rows, rows + np.arange(bands.shape[2])] = bands
+        gram, roughness = upper[:, :, : layout.size].swapaxes(1, 2)
+        rank = layout.size - penalty.nullity(np.ones(len(units)))
+        return Pencil.of(
+            gram, roughness, layout.to_band_order(self.equations.rhs.ravel()), lam, rank
         )
 
     def _formed(self, lam: Array) -> BandedCholesky:
@@ -188,13 +207,13 @@ class BandedSolution(TensorSolution):
         traces, lam = np.zeros(len(self.lam)), self.lam
         if not self.active:
             return traces
-        covariance, ranks = self.covariance().ravel(), self.ranks()
+        covariance = self.covariance().ravel()
         stiffness = self.stiffness.tolist()
         *others, stiffest = sorted(self.active, key=stiffness.__getitem__)
         for axis in others:
             if stiffness[axis] <= _STIFF_EARLY:
                 own = lam[axis] * kronecker.dot_product(covariance, self.penalty.bands[axis])
-                traces[axis] = ranks[axis] - own
+                traces[axis] = self.ranks[axis] - own
             else:
                 # That trace would cancel to noise, so it is taken as the slope it stands for.
                 nudge = np.exp(0.05 * (np.arange(len(lam)) == axis))
@@ -203,5 +222,5 @@ class BandedSolution(TensorSolution):
                 )
                 traces[axis] = (lighter - heavier) / 0.1
         edf = covariance @ self.solver.gram.ravel()
-        traces[stiffest] = edf - self.penalty.nullity(lam) - sum(traces.tolist())
+        traces[stiffest] = edf - self.nullity - sum(traces.tolist())
         return np.maximum(traces, 0)

@@ -9,6 +9,7 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.typing import Matrix
 from tablekit.engine.equations import Equations
+from tablekit.engine.solvers.pencil import Pencil
 from tablekit.engine.solvers.projection import DenseSprings, Linear, Projection, Stiffener, project
 
 AnyEquations = Equations[Any]  # whose Gram matrix only its own solver reads
@@ -56,6 +57,10 @@ class Solver:
         """A far cheaper solver whose evidence is about right, and more so `near` a solution."""
         raise NotImplementedError
 
+    def pencil(self, lam: float) -> Pencil | None:
+        """If there is one penalty, and diagonalising it costs less than a search."""
+        return None
+
 
 class Cone(NamedTuple):
     """The coefficients that obey ``rows @ coef >= 0``."""
@@ -83,6 +88,9 @@ class ShapedSolver(Solver):
 
     def stand_in(self, near: "Solution | None") -> Solver:
         return self.free.stand_in(near)
+
+    def pencil(self, lam: float) -> Pencil | None:
+        return self.free.pencil(lam)
 
     def factor(self, lam: Array) -> "Solution":
         solution = self.free.factor(lam)

@@ -1,6 +1,7 @@
 """What the solvers of one tensor product share."""
 
 import copy
+import math
 from typing import ClassVar, Self
 
 import numpy as np
@@ -70,7 +71,7 @@ class TensorSolution(Solution):
     def explained(self) -> float:
         return float(np.vdot(self.step, self.equations.rhs))
 
-    @property
+    @cached
     def nullity(self) -> int:
         return self.penalty.nullity(self.lam)
 
@@ -81,14 +82,16 @@ class TensorSolution(Solution):
     def penalty_logdet(self) -> float:
         if len(self.penalty.axes) > 1:
             return self.spectrum.logdet
-        return sum(self.ranks()[axis] * np.log(self.lam[axis]) for axis in self.active)
+        rank = self.penalty.layout.size - self.nullity
+        return rank * math.log(self.lam[self.active[0]]) if self.active else 0.0
 
+    @cached
     def ranks(self) -> Array:
         """Each axis's share of the penalty's rank."""
         if len(self.active) > 1:
             return self.spectrum.shares.sum(axis=1)
         ranks = np.zeros(len(self.lam))
-        ranks[self.active] = self.penalty.layout.size - self.penalty.nullity(self.lam)
+        ranks[self.active] = self.penalty.layout.size - self.nullity
         return ranks
 
     @cached
