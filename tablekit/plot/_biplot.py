@@ -9,7 +9,7 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit.plot import _canvas as canvas
+from tablekit.plot._drawing import canvas
 from tablekit.tables.fit import TableFit
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def biplot(
         names.insert(0, "mean fitted " + ("value" if fit._model.family.linear else "log"))
 
     ax = canvas.axes_for(ax)
-    from tablekit.plot._labels import label_points  # needs Matplotlib
+    from tablekit.plot._drawing.labels import label_points  # needs Matplotlib
 
     handles, notes = [], []
     for axis, (own, colour, marker) in enumerate(zip(points, _COLOURS, "o^")):

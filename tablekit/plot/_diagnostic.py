@@ -10,8 +10,8 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.table import Table
 from tablekit._core.typing import TableLike
-from tablekit.plot import _canvas as canvas
-from tablekit.plot._reading import data_of, sample
+from tablekit.plot._content.reading import data_of, sample
+from tablekit.plot._drawing import canvas
 from tablekit.tables.fit import TableFit
 from tablekit.tables.nonadditivity import nonadditivity
 

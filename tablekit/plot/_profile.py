@@ -9,8 +9,8 @@ import numpy as np
 from tablekit._core import checks, display
 from tablekit._core.checks import Array
 from tablekit._core.typing import TableLike
-from tablekit.plot import _canvas as canvas
-from tablekit.plot._profile_lines import Profile, profile_of
+from tablekit.plot._content.profile_lines import Profile, profile_of
+from tablekit.plot._drawing import canvas
 from tablekit.tables.low_rank.solve import two_way
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def profile(
     shown = profile_of(table.T if flipped else table, standardize, median, given)
 
     ax = canvas.axes_for(ax)
-    from tablekit.plot._labels import label_ends, label_ticks  # needs Matplotlib
+    from tablekit.plot._drawing.labels import label_ends, label_ticks  # needs Matplotlib
 
     labelled, colours = (_draw_few if len(shown.y) <= canvas.MOST_LINES else _draw_many)(ax, shown)
     ends = np.array([_present(shown.x, shown.y[i])[-1] for i in labelled])

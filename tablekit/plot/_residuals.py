@@ -16,10 +16,10 @@ from tablekit.engine.model import Writer
 from tablekit.models.positions import Positions
 from tablekit.models.results.base import RESIDUAL_KINDS
 from tablekit.models.results.surface import Surface
-from tablekit.plot import _canvas as canvas
-from tablekit.plot._maps import Map, binned, draw_map, most_cells
-from tablekit.plot._reading import cell_extremes, cell_means, data_of, sample
-from tablekit.plot._rulers import Ruler, in_order, of_smooth
+from tablekit.plot._content.reading import cell_extremes, cell_means, data_of, sample
+from tablekit.plot._content.rulers import Ruler, in_order, of_smooth
+from tablekit.plot._drawing import canvas
+from tablekit.plot._drawing.maps import Map, binned, draw_map, most_cells
 from tablekit.tables.fit import TableFit
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ from tablekit._core.fit import Fit
 from tablekit._core.table import Table, as_table
 from tablekit._core.typing import TableLike
 from tablekit.models.results.surface import Surface
-from tablekit.plot import _canvas as canvas
-from tablekit.plot._curves import curves_of, draw_curves
-from tablekit.plot._maps import MOST_CELLS, Map, binned, draw_map, edges_around, most_cells
-from tablekit.plot._reading import cell_means, data_of
-from tablekit.plot._rulers import of_smooth, of_table
-from tablekit.plot._slices import Evaluation, Slice, choose_slice, observations, positions
+from tablekit.plot._content.reading import cell_means, data_of
+from tablekit.plot._content.rulers import of_smooth, of_table
+from tablekit.plot._content.slices import Evaluation, Slice, choose_slice, observations, positions
+from tablekit.plot._drawing import canvas
+from tablekit.plot._drawing.curves import curves_of, draw_curves
+from tablekit.plot._drawing.maps import MOST_CELLS, Map, binned, draw_map, edges_around, most_cells
 from tablekit.tables.polish.grouped_fit import GroupedFit
 
 if TYPE_CHECKING:

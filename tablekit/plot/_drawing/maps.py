@@ -9,8 +9,8 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.table import Table
-from tablekit.plot._canvas import colour_bar
-from tablekit.plot._rulers import Ruler
+from tablekit.plot._content.rulers import Ruler
+from tablekit.plot._drawing.canvas import colour_bar
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

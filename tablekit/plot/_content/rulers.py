@@ -11,7 +11,7 @@ from tablekit._core.checks import Array, is_from
 from tablekit._core.labels.axes import Axes
 from tablekit._core.typing import Labels
 from tablekit.models.results.surface import Surface
-from tablekit.plot._canvas import PLAIN
+from tablekit.plot._drawing.canvas import PLAIN
 from tablekit.terms.bases import Factor
 from tablekit.terms.coordinates import Scale, scale_of_column
 
@@ -38,7 +38,7 @@ class Ruler(NamedTuple):
         """Name and tick an axis of a picture."""
         axis.set_label_text(self.name, **PLAIN)
         if self.labels is not None:
-            from tablekit.plot._labels import label_ticks  # needs Matplotlib
+            from tablekit.plot._drawing.labels import label_ticks  # needs Matplotlib
 
             places = np.arange(int(self.levels.min()), int(self.levels.max()) + 1)
             label_ticks(axis, places, self.labels[places[0] :])

@@ -17,9 +17,9 @@ from tablekit._core.typing import Names
 from tablekit.engine.model import Writer
 from tablekit.models.positions import Positions, coordinates_of
 from tablekit.models.results.surface import Surface
-from tablekit.plot._canvas import evenly, text
-from tablekit.plot._reading import sample
-from tablekit.plot._rulers import Ruler
+from tablekit.plot._content.reading import sample
+from tablekit.plot._content.rulers import Ruler
+from tablekit.plot._drawing.canvas import evenly, text
 
 
 class Slice(NamedTuple):

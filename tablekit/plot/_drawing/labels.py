@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 
 from tablekit._core.checks import Array
 from tablekit._core.typing import Labels
-from tablekit.plot._canvas import GREY, PLAIN, text
-from tablekit.plot._packing import beside, spread
+from tablekit.plot._drawing.canvas import GREY, PLAIN, text
+from tablekit.plot._drawing.packing import beside, spread
 
 _GAP = 4.0  # points between a label and what it labels
 _LEADER = 14.0  # points of room for the line to a label that had to move

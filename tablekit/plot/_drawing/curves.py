@@ -10,8 +10,8 @@ from tablekit._core import display
 from tablekit._core.checks import Array
 from tablekit._core.table import Table
 from tablekit.models.results.surface import Surface
-from tablekit.plot import _canvas as canvas
-from tablekit.plot._slices import Evaluation, Slice, observations, positions
+from tablekit.plot._content.slices import Evaluation, Slice, observations, positions
+from tablekit.plot._drawing import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -67,7 +67,7 @@ def draw_curves(ax: Axes, curves: list[Curve], cut: Slice, along: int) -> None:
                 ax.fill_between(x, band[0], band[1], color=colour, alpha=0.25, linewidth=0)
     ruler.mark(ax.xaxis)
     if several:
-        from tablekit.plot._labels import label_ends  # needs Matplotlib
+        from tablekit.plot._drawing.labels import label_ends  # needs Matplotlib
 
         ends = np.array([(ruler.drawn(curve.x)[-1], curve.mean[-1]) for curve in curves])
         label_ends(ax, ends, [curve.label for curve in curves], colours)

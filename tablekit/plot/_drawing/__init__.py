@@ -1,0 +1,1 @@
+"""Putting arrays on Matplotlib's axes."""
