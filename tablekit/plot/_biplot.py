@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
+from tablekit.plot._content.fits import family_of
+from tablekit.plot._content.rulers import of_table
+from tablekit.plot._content.scales import on_link_scale
+from tablekit.plot._content.table_terms import shares_of
+from tablekit.plot._content.winners import Winners, winners_of
 from tablekit.plot._drawing import canvas
 from tablekit.tables.fit import TableFit
 
@@ -18,6 +23,8 @@ if TYPE_CHECKING:
 
 _MOST_LABELS = 30  # for each axis
 _COLOURS = ("C0", "C3")
+_ARROWS: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "alpha": 0.7}
+_ARROWS |= {"units": "inches", "width": 0.011, "headwidth": 6, "headlength": 8, "headaxislength": 7}
 
 
 def biplot(
@@ -25,13 +32,15 @@ def biplot(
     *,
     components: int | Iterable[int] | None = None,
     scaling: str = "symmetric",
+    winners: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the rows and columns of a bilinear fit as points, by their scores.
+    """Draw the rows of a bilinear fit as points and its columns as vectors, by their scores.
 
     With two components the axes have one scale, and the inner product of a row and a column is
     their interaction. With one, each level's score is drawn against its mean fitted value.
-    The axis of a component that the ridge has shrunk to zero says so.
+    Each axis gives its component's share of the variation that the effects leave, or says that
+    the ridge has shrunk it to zero.
     Of many levels, those with the largest scores are labelled.
 
     Parameters
@@ -42,6 +51,10 @@ def biplot(
         Numbered from 1. By default the first two, or the only one.
     scaling : {"symmetric", "rows", "columns", "sum"}
         As in `TableFit.scores`.
+    winners : bool
+        Join the outermost rows in a polygon, and divide the plane into a sector for each. A row
+        has the largest product in the columns of its sector. With ``main="columns"`` that makes it
+        the highest there, as far as these two components tell.
     ax : matplotlib.axes.Axes, optional
 
     Returns
@@ -55,37 +68,81 @@ def biplot(
     [12, 7]
     """
     chosen = _components(fit, components)
+    plane = len(chosen) == 2
+    if winners and not plane:
+        raise ValueError("winners=True needs two components; fit a rank of 2 or more, and draw two")
     scores = [np.asarray(one)[:, chosen] for one in fit.scores(scaling)]
-    sizes = [
-        f"d = {d:.3g}" if k < fit._model.n_kept else "shrunk to zero" for k, d in enumerate(fit.d)
-    ]
-    names = [f"component {k + 1} ({sizes[k]})" for k in chosen]
-    points = scores
-    if len(chosen) == 1:
+    points, names = scores, _component_names(fit, chosen)
+    if not plane:
         points = [np.column_stack([_means(fit, axis), scores[axis]]) for axis in (0, 1)]
-        names.insert(0, "mean fitted " + ("value" if fit._model.family.linear else "log"))
+        names.insert(0, on_link_scale("mean fitted value", family_of(fit)))
+    polygon = winners_of(points[0]) if winners else None
+    labelled = [_farthest(own, place) for own, place in zip(scores, points)]
+    if polygon:
+        labelled[0] = np.r_[polygon.rows, labelled[0][~np.isin(labelled[0], polygon.rows)]]
 
     ax = canvas.axes_for(ax)
     from tablekit.plot._drawing.labels import label_points  # needs Matplotlib
 
     handles, notes = [], []
-    for axis, (own, colour, marker) in enumerate(zip(points, _COLOURS, "o^")):
-        known = np.flatnonzero(np.isfinite(own).all(axis=1))
-        handles.append(canvas.dots(ax, *own[known].T, color=colour, marker=marker))
-        farthest = known[np.argsort(-np.linalg.norm(scores[axis][known], axis=1))]
-        most = _MOST_LABELS if len(known) <= 2 * _MOST_LABELS else _MOST_LABELS // 3
-        labels = fit.labels[axis]
-        notes += [(own[i], labels[i], colour) for i in farthest[:most]]
-    canvas.zero_line(ax)
-    if len(chosen) == 2:
-        canvas.zero_line(ax, vertical=True)
+    for own, labels, picked, colour, marker in zip(points, fit.labels, labelled, _COLOURS, "o^"):
+        known = own[np.isfinite(own).all(axis=1)]
+        handles.append(canvas.dots(ax, *_thinned(known).T, color=colour, marker=marker))
+        notes += [(own[i], labels[i], colour) for i in picked]
+    if plane:
+        few = len(points[1]) <= _MOST_LABELS
+        _vectors(ax, points[1][labelled[1][: None if few else _MOST_LABELS // 3]], handles[1])
         ax.set_aspect("equal", adjustable="box" if _shared(ax) else "datalim")
-    ax.margins(0.12)
+    if polygon:
+        _polygon(ax, points, polygon)
+    else:
+        canvas.zero_line(ax)
+        if plane:
+            canvas.zero_line(ax, vertical=True)
+    ax.margins(0.15)
     canvas.name_axes(ax, *names)
-    _legend(ax, handles, [fit._axes.name(axis) for axis in (0, 1)])
+    _legend(ax, handles, [ruler.name for ruler in of_table(fit)])
     places, texts, colours = zip(*notes)
-    label_points(ax, np.array(places), texts, colours)
+    label_points(ax, np.array(places), texts, colours, outward=plane)
     return ax
+
+
+def _component_names(fit: TableFit, chosen: list[int]) -> list[str]:
+    shares, whole = shares_of(fit)
+    sizes = [
+        f"{share:.1%} of {whole}" if d else "shrunk to zero" for share, d in zip(shares, fit.d)
+    ]
+    return [f"component {k + 1} ({sizes[k]})" for k in chosen]
+
+
+def _farthest(scores: Array, points: Array) -> Array:
+    """The levels to label, which are those with the largest scores."""
+    known = np.flatnonzero(np.isfinite(points).all(axis=1))
+    most = _MOST_LABELS if len(known) <= 2 * _MOST_LABELS else _MOST_LABELS // 3
+    return known[np.argsort(-np.linalg.norm(scores[known], axis=1))[:most]]
+
+
+def _thinned(points: Array) -> Array:
+    """Of too many to see, the outermost and an even share of the rest."""
+    if len(points) <= canvas.MOST_DOTS:
+        return points
+    spread = np.linalg.norm((points - points.mean(axis=0)) / (points.std(axis=0) + 1e-300), axis=1)
+    return points[canvas.with_largest(spread)]
+
+
+def _vectors(ax: Axes, tips: Array, dots: PathCollection) -> None:
+    if len(tips) == len(np.asarray(dots.get_offsets())):
+        dots.set_sizes([0])  # each has an arrowhead in its place
+    ax.quiver(*np.zeros_like(tips.T), *tips.T, color=_COLOURS[1], **_ARROWS)
+
+
+def _polygon(ax: Axes, points: list[Array], polygon: Winners) -> None:
+    corners = points[0][np.r_[polygon.rows, polygon.rows[0]]]
+    ax.plot(*corners.T, color=_COLOURS[0], linewidth=1, zorder=0.9)
+    # The borders run off the axes, and must not widen them.
+    reach = 10 * max(np.nanmax(np.abs(own)) for own in points)
+    rays = [np.outer([0, reach], border) for border in polygon.borders]
+    canvas.add_lines(ax, rays, autolim=False, colors="0.45", linewidths=0.7, linestyles="--")
 
 
 def _components(fit: TableFit, components: int | Iterable[int] | None) -> list[int]:
@@ -109,10 +166,10 @@ def _components(fit: TableFit, components: int | Iterable[int] | None) -> list[i
 def _means(fit: TableFit, axis: int) -> Array:
     """Each level's mean fitted value. Without a main effect, the product carries it."""
     own, other = (np.asarray(fit.effects[a]) for a in (axis, 1 - axis))
-    vectors = fit._vectors(axis), fit._vectors(1 - axis)
+    vectors = [np.asarray((fit.u, fit.v)[a]) for a in (axis, 1 - axis)]
     known = np.isfinite(other) & np.isfinite(vectors[1]).all(axis=1)
     product = vectors[0] @ (fit.d * vectors[1][known].mean(axis=0))
-    return np.asarray(fit._model.mains.overall + own + other[known].mean() + product)
+    return np.asarray(np.nan_to_num(fit.overall) + own + other[known].mean() + product)
 
 
 def _shared(ax: Axes) -> bool:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.table import Table
 from tablekit._core.typing import TableLike
-from tablekit.plot._content.reading import data_of, sample
+from tablekit.plot._content.fits import Given, observe, table_of
 from tablekit.plot._drawing import canvas
 from tablekit.tables.fit import TableFit
 from tablekit.tables.nonadditivity import nonadditivity
@@ -52,7 +51,7 @@ def diagnostic(fit: TableFit, *, data: TableLike = None, ax: Axes | None = None)
     'slope 0.89, suggested power 0.11'
     """
     _check(fit)
-    shown = _comparison(fit, data_of(fit, data, None))
+    shown = _comparison(fit, Given(data))
     caption = f"slope {round(shown.slope, 2) + 0.0:.2f}"
     if not len(fit.d):
         caption += f", suggested power {round(1 - shown.slope, 2) + 0.0:.2f}"
@@ -88,9 +87,10 @@ def _check(fit: object) -> None:
         )
 
 
-def _comparison(fit: TableFit, table: Table) -> Comparison:
-    model = fit._model
-    codes, (residuals,), weights = sample(table, [model.residual_writer(table.shape, table._long)])
+def _comparison(fit: TableFit, given: Given) -> Comparison:
+    model, table, seen = fit._model, table_of(fit, given), observe(fit, given, "response")
+    codes, residuals = seen.coordinates, seen.residuals
+    weights = np.ones(len(residuals)) if seen.weights is None else seen.weights
     effects = [effect[code] for effect, code in zip(model.mains.effects, codes)]
     x = np.sum([a * b for a, b in combinations(effects, 2)], axis=0) / model.mains.overall
     if np.abs(x).max() <= 1e-12 * abs(model.mains.overall):

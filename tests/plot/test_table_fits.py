@@ -116,8 +116,8 @@ def test_bad_input():
     for draw in tk.plot.residuals, tk.plot.diagnostic, tk.plot.biplot:
         with pytest.raises(TypeError, match="fit must be"):
             draw(TEMPS)
-    with pytest.raises(ValueError, match="kind='pearson'"):
-        tk.plot.residuals(tk.additive(TEMPS), kind="pearson")
+    with pytest.raises(ValueError, match="kind='raw'"):
+        tk.plot.residuals(tk.additive(TEMPS), kind="raw")
     with pytest.raises(ValueError, match="overall value of 0"):
         tk.plot.diagnostic(tk.additive(TEMPS - TEMPS.values.mean()))
     with pytest.raises(ValueError, match="row and column effects"):

@@ -11,18 +11,21 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import text
 from tablekit._core.fit import Fit
+from tablekit._core.labels.axes import Axes
 from tablekit._core.losses.loss import RESIDUAL_KINDS, Loss
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import BLOCK, Source
+from tablekit._core.table import Table
 from tablekit._core.threads import cached, serial_blas
 from tablekit._core.typing import Labelled, PerAxis, Seed, TableLike, Writable
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import AnyModel, Settings
 from tablekit.engine.model import Writer
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
-from tablekit.models.positions import Positions
+from tablekit.models.positions import Positions, points_source
 from tablekit.models.results.likelihood import Likelihood
+from tablekit.models.results.observations import SIZE, Box, Observations, sample_rows
 from tablekit.terms.coordinates import Scale
 
 _LEFT = {
@@ -102,6 +105,16 @@ class ModelFit(Fit):
     def approximate(self) -> bool:
         """Whether `lam`, `edf` and standard errors rest on stochastic traces."""
         return self.solver == "iterative"
+
+    @property
+    def family(self) -> str:
+        """The name of the family; a robust fit's is ``"gaussian"``."""
+        return "gaussian" if self._family.linear else self._family.name
+
+    @property
+    def has_data(self) -> bool:
+        """False once the fit has been saved or pickled, which leaves its data behind."""
+        return self._table is not None
 
     @property
     def theta(self) -> float | None:
@@ -405,6 +418,37 @@ class ModelFit(Fit):
 
         result = self._filled(positions, write, out)
         return self._axes.described(result) if kind == "response" else result
+
+    def observations(
+        self,
+        data: TableLike = None,
+        *,
+        size: int = SIZE,
+        within: Box | None = None,
+        kind: str = "response",
+        exposure: TableLike = None,
+        offset: TableLike = None,
+    ) -> Observations:
+        """The observations that are present, with their fitted values and residuals.
+
+        The data are read once, block by block, and the fit is evaluated only at those returned.
+
+        Parameters
+        ----------
+        data, kind, exposure, offset : optional
+            As in `residuals`.
+        size : int
+            Of more observations than this, a random sample is taken: the same one each time.
+        within : dict, optional
+            For some axes, by number, the least and the greatest coordinate to include.
+        """
+        weighted = checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
+        own = self._own(data, exposure, values=True, weighted=weighted, offset=offset)
+        rows = sample_rows(own, checks.integer("size", size, 1), self._threads, within)
+        source = points_source(rows.codes, rows.values, None, rows.exposure, rows.offset)
+        points = Positions(Table._of(source, Axes.bare(source.shape)), None)
+        fitted = self._filled(points, self._means(points, None, False))
+        return Observations.of(rows, fitted, self._family.residuals(kind, rows, fitted))
 
     def _facts(self, **more: str) -> str:
         """The lines of a summary that every model has."""

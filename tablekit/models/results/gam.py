@@ -1,17 +1,19 @@
 """The result of fitting several terms."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
 from tablekit._core.threads import cached
 from tablekit._core.typing import Column, Labelled, Seed, TableLike, Writable
 from tablekit.models.positions import Positions
 from tablekit.models.results.constraints import OPEN
+from tablekit.models.results.observations import SIZE, sample_rows
 from tablekit.models.results.random_term import RandomCurvesFit, RandomEffectsFit
 from tablekit.models.results.sum_of_terms import SumOfTerms
 from tablekit.models.results.term import EffectsFit, LevelsFit, SmoothTermFit, TermFit
@@ -176,6 +178,11 @@ class GamFit(SumOfTerms):
         """Draws of the whole mean from its posterior, given `lam`, along a new first axis."""
         view, positions = self._without(exclude, data, exposure, offset, unseen)
         return view._sample(positions, size, link, rng)
+
+    def coordinates(self, data: TableLike = None, *, size: int = SIZE) -> Sequence[Array]:
+        """Those of `observations` alone, for which `data` need not have the response."""
+        positions = self._observations(data, None, values=False)
+        return sample_rows(positions, checks.integer("size", size, 1), self._threads).codes
 
     def anova(self) -> Report:
         """A test of each term, given all the others.

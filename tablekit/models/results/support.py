@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.labels.axes import Axes
 from tablekit._core.sources.blocks import Block
-from tablekit.models.positions import Positions, coordinates_of
+from tablekit._core.table import Table
+from tablekit.models.positions import Positions, coordinates_of, points_source
 
 _REACH = 0.05  # of an axis's range
 _BINS = 2**20
@@ -76,6 +78,17 @@ class Support(NamedTuple):
         modes = ["wrap" if period else "constant" for period in periods]
         return empty._replace(near=maximum_filter(near, [2 * r + 1 for r in radii], mode=modes))
 
+    @classmethod
+    def around(cls, points: Sequence[Array], exact: Sequence[bool]) -> "Support":
+        """Of some points in memory, given by axis."""
+        source = points_source(points, np.zeros(len(points[0])))
+        positions = Positions(Table._of(source, Axes.bare(source.shape)), None)
+        return cls.of(positions, exact, [None] * len(points), source.size, 1)
+
+    def covers(self, coordinates: Sequence[Array]) -> Array:
+        """Whether data are near each point."""
+        return np.asarray(np.append(self.near, False)[self._bins(coordinates)])
+
     def _bins(self, coordinates: Sequence[Array]) -> Array:
         """The flat bin of each point; one past the last for a point outside them all."""
         place: Any = 0.0
@@ -85,5 +98,5 @@ class Support(NamedTuple):
         return np.fmin(place, self.near.size).astype(np.intp)
 
     def writer(self, positions: Positions) -> Callable[[Block, Array], None]:
-        near, levels = np.append(self.near, False), positions.levels
-        return lambda block, out: np.copyto(out, near[self._bins(coordinates_of(block, levels))])
+        levels = positions.levels
+        return lambda block, out: np.copyto(out, self.covers(coordinates_of(block, levels)))

@@ -16,6 +16,7 @@ from tablekit.engine.irls import refit
 from tablekit.engine.least_squares import LeastSquares
 from tablekit.models.positions import Positions, read_positions
 from tablekit.models.results.base import ModelFit
+from tablekit.models.results.domain import Domain, domains_of
 from tablekit.models.results.support import Support
 
 
@@ -32,6 +33,14 @@ class Surface(ModelFit):
     def lam(self) -> Array:
         """The smoothing parameters, one per axis; zero where nothing is penalised."""
         return frozen(self._lam)
+
+    @property
+    def domain(self) -> tuple[Domain, ...]:
+        """Where the smooth is defined: a `Domain` for each axis."""
+        domains = domains_of(self._model.terms[0], range(len(self._scales)), self._scales)
+        if self._levels is None:
+            return tuple(domains)
+        return tuple(replace(one, levels=frozen(x)) for one, x in zip(domains, self._levels))
 
     def _exact_axes(self) -> list[bool]:
         """The axes along which being near data counts for nothing."""

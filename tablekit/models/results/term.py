@@ -17,14 +17,18 @@ from tablekit.models.gam.columns import name_of
 from tablekit.models.positions import Positions
 from tablekit.models.results import significance
 from tablekit.models.results.constraints import OPEN
+from tablekit.models.results.domain import Domain, domains_of
 from tablekit.models.results.sum_of_terms import SumOfTerms, product_of_halves
 from tablekit.terms.bases import Basis
 from tablekit.terms.by import ByLevel, levels_of
+from tablekit.terms.linear import Slope
 from tablekit.terms.random import Random
 from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import LabelColumn, Term
+from tablekit.terms.thin_plate import ThinPlate
 
 _LISTED = 12  # levels up to which a summary lists a factor's effects
+_KINDS = (Slope, "slope"), (Levels, "fe"), (Tensor, "smooth"), (ThinPlate, "smooth")
 
 
 class TermFit:
@@ -45,6 +49,39 @@ class TermFit:
         self._term: Term = fit._model.terms[index]
         self._inner: Term = getattr(self._term, "inner", self._term)
         self.name = self._term.name
+
+    @property
+    def kind(self) -> str:
+        """``"slope"``, ``"fe"``, ``"re"``, ``"fs"``, ``"smooth"``, or ``"own"`` for your class."""
+        inner = self._inner
+        if isinstance(inner, Random):
+            return "fs" if inner.curve else "re"
+        return next((kind for of, kind in _KINDS if isinstance(inner, of)), "own")
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The names of the columns that the term reads, apart from any `by`."""
+        return tuple(map(name_of, self._term.columns[: -1 if self._has_by else None]))
+
+    @property
+    def by(self) -> Hashable:
+        """The name of the column that multiplies the term, or has a copy of it for each label."""
+        return name_of(self._term.columns[-1]) if self._has_by else None
+
+    @property
+    def _has_by(self) -> bool:
+        return self._term is not self._inner or getattr(self._inner, "stratified", False)
+
+    @property
+    def domain(self) -> tuple[Domain, ...]:
+        """Where the term is defined: a `Domain` for each of `columns`, and any `by` of labels."""
+        term, scales = self._term, self._fit._scales
+        axes = [self._fit._model.columns.index(key) for key in term.columns]
+        domains = domains_of(self._inner, axes[: len(self._inner.columns)], scales)
+        if isinstance(term, ByLevel):
+            levels, scale = frozen(term.levels.cells), scales[axes[-1]]
+            domains.append(Domain(axes[-1], levels, factor=True, _scale=scale))
+        return tuple(domains)
 
     @property
     def edf(self) -> float:

@@ -2,31 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.fit import Fit
-from tablekit._core.sources.blocks import Block
+from tablekit._core.sources.blocks import Block, CodedBlock
 from tablekit._core.sources.source import Result, Source
 from tablekit._core.table import Table
 from tablekit._core.threads import count_workers, serial_blas
-from tablekit._core.typing import TableLike
 from tablekit.engine.model import Writer
-from tablekit.models.results.surface import Surface
+from tablekit.models.positions import Positions
+from tablekit.models.results.observations import SIZE, Box, sample_rows
 
-MOST_POINTS = 20_000
 
-
-def data_of(fit: Fit, data: TableLike, exposure: TableLike, offset: TableLike = None) -> Table:
-    if data is None and fit._table is None:
-        raise ValueError("fit was saved without its data; pass them as data=")
-    if isinstance(fit, Surface):
-        return fit._own(data, exposure, values=True, offset=offset).table
-    if offset is not None:
-        raise ValueError("offset is for a smooth; with the fit of a table, leave it out")
-    return fit._data(data, exposure)
+def rows_of(table: Table, size: int = SIZE, within: Box | None = None) -> CodedBlock:
+    """A table's observations, or a sample. Codes and `within` are in level numbers."""
+    return sample_rows(Positions(table, None), size, count_workers(None), within)
 
 
 def _values(block: Block, write: Writer | None) -> Array:
@@ -80,38 +71,3 @@ def cell_means(table: Table, slots: Sequence[Array], write: Writer | None = None
         sums[cells] += own_sums
         totals[cells] += own_totals
     return (sums / np.where(totals > 0, totals, np.nan)).reshape(shape)
-
-
-class Sample(NamedTuple):
-    codes: list[Array]  # level numbers or, for scattered points, coordinates
-    values: list[Array]  # one array for each writer
-    weights: Array
-
-
-def sample(
-    table: Table,
-    writers: Sequence[Writer | None],
-    where: Callable[[Block], Array | bool] = lambda block: True,
-) -> Sample:
-    """The observations, or a fixed random sample of them; a stride could echo a table's shape."""
-
-    def lowest(rows: Array) -> Array:
-        keys = rows[0]
-        if len(keys) <= MOST_POINTS:
-            return rows
-        return rows[:, np.sort(np.argpartition(keys, MOST_POINTS)[:MOST_POINTS])]
-
-    def draw(block: Block) -> Array:
-        values = [_values(block, write) for write in writers]
-        kept = np.logical_and.reduce([np.isfinite(one) for one in values]) & where(block)
-        weights = 1.0 if block.weights is None else block.weights
-        keys = np.random.default_rng([part.start for part in block.place]).random(kept.shape)
-        columns = np.broadcast_arrays(keys, weights, *block.codes, *values)
-        return lowest(np.array([column[kept] for column in columns]))
-
-    count = len(table.shape)
-    rows = np.empty((2 + count + len(writers), 0))
-    for more in _blocks(table, draw):
-        rows = lowest(np.hstack([rows, more]))
-    codes = rows[2 : 2 + count].astype(np.intp if all(table.shape) else float)
-    return Sample(list(codes), list(rows[2 + count :]), rows[1])

@@ -1,6 +1,6 @@
 """Slices of a smooth or a table: which axes are held, and the values along the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,18 +8,17 @@ import numpy as np
 from tablekit._core import display
 from tablekit._core.checks import Array
 from tablekit._core.labels import times
-from tablekit._core.labels.axes import Axes
-from tablekit._core.losses.loss import Loss
-from tablekit._core.sources.blocks import Block
-from tablekit._core.sources.dask_source import dense_source
-from tablekit._core.table import Table
-from tablekit._core.typing import Names
-from tablekit.engine.model import Writer
-from tablekit.models.positions import Positions, coordinates_of
+from tablekit._core.labels.grid import Grid
+from tablekit._core.typing import Column, Labelled, Names
+from tablekit.models.results.observations import Box
 from tablekit.models.results.surface import Surface
-from tablekit.plot._content.reading import sample
-from tablekit.plot._content.rulers import Ruler
+from tablekit.models.results.term import TermFit
+from tablekit.plot._content.rulers import Ruler, geographic
 from tablekit.plot._drawing.canvas import evenly, text
+
+Smooth = Surface | TermFit
+_ROUNDING = 1e-9  # of an axis's range
+NEAR = 0.05  # likewise, for data that bear on a slice
 
 
 class Slice(NamedTuple):
@@ -35,21 +34,34 @@ class Slice(NamedTuple):
         held = ((self.rulers[axis], x) for axis, x in sorted(self.held.items()))
         return ", ".join(f"{ruler.name} = {_spelled(ruler, x)}" for ruler, x in held)
 
+    def box(self, share: float = _ROUNDING) -> Box:
+        """What lies within this share of each held axis's range; of a factor, the level alone."""
+        box = {}
+        for axis, x in self.held.items():
+            ruler = self.rulers[axis]
+            reach = 0.0 if ruler.factor else share * float(np.ptp(ruler.levels))
+            box[axis] = x - reach, x + reach
+        return box
+
 
 def _spelled(ruler: Ruler, x: float) -> str:
     if ruler.labels is not None and x % 1 == 0 and 0 <= x < len(ruler.labels):
         return text(ruler.labels[int(x)])
-    if not ruler.scale.dated:
+    if not ruler.dated:
         return display.text(x)
-    instant, zone = np.datetime64(round(x * 86400), "s"), ruler.scale.zone
+    instant, zone = np.datetime64(round(x * 86400), "s"), ruler.zone
     return display.text(instant if zone is None else times.in_zone(instant, zone))
 
 
-def choose_slice(rulers: Sequence[Ruler], names: Names, at: Any) -> Slice:
+def read_at(at: Any) -> Mapping[Hashable, Any]:
     if not isinstance(at, Mapping | None):
         raise TypeError(f"at must be a dict from axis name or number to position, not {at!r}")
+    return at or {}
+
+
+def choose_slice(rulers: Sequence[Ruler], names: Names, at: Any) -> Slice:
     held = {}
-    for key, position in (at or {}).items():
+    for key, position in read_at(at).items():
         if key is not None and key in names:
             axis = names.index(key)
         elif isinstance(key, int | np.integer) and 0 <= key < len(names):
@@ -61,24 +73,26 @@ def choose_slice(rulers: Sequence[Ruler], names: Names, at: Any) -> Slice:
     free = Slice(rulers, held).free
     if not free:
         raise ValueError("at holds every axis; leave one or two free to draw")
-    for axis in free[2:]:
-        levels = np.sort(rulers[axis].levels)
-        between = rulers[axis].smooth and len(levels) == 2
-        held[axis] = float(levels.mean() if between else levels[len(levels) // 2])
-    return Slice(rulers, held)
+    shown = geographic(rulers, free) or free[:2]
+    return Slice(rulers, held | {a: _middle(rulers[a]) for a in free if a not in shown})
+
+
+def _middle(ruler: Ruler) -> float:
+    levels = np.sort(ruler.levels)
+    return float(levels.mean() if ruler.smooth and len(levels) == 2 else levels[len(levels) // 2])
 
 
 def _position(ruler: Ruler, position: Any) -> float:
     argument = f"at, for {ruler.name},"
     if np.ndim(position) and not isinstance(position, tuple):
         raise ValueError(f"{argument} must be one position; draw each slice on its own axes")
-    x = float(ruler.scale.read([position], argument)[0])
+    x = float(ruler.coordinates([position], argument)[0])
     if not np.isfinite(x):
         raise ValueError(f"{argument} must be finite, not {position!r}")
     if ruler.smooth:
         return x
     nearest = float(ruler.levels[np.abs(ruler.levels - x).argmin()])
-    if abs(nearest - x) > 1e-9 * np.ptp(ruler.levels):
+    if abs(nearest - x) > _ROUNDING * np.ptp(ruler.levels):
         raise ValueError(
             f"{argument} is {position!r}, which is not a level of that axis; "
             f"the nearest is {_spelled(ruler, nearest)}"
@@ -94,49 +108,40 @@ def positions(ruler: Ruler, count: int) -> Array:
     return levels[evenly(len(levels), count)]
 
 
+def slots_of(cut: Slice, bins: Mapping[int, Array]) -> list[Array]:
+    """For each axis of a table, the cell of a map that each level is in, or -1."""
+    return [
+        bins[axis] if axis in bins else np.where(ruler.levels == cut.held[axis], 0, -1)
+        for axis, ruler in enumerate(cut.rulers)
+    ]
+
+
 class Evaluation:
-    """A smooth on a grid over the free axes of a slice; results have one axis for each."""
+    """A smooth or a term on a grid over a slice's free axes; results have an axis for each."""
 
-    def __init__(self, fit: Surface, cut: Slice, grid: Mapping[int, Array]) -> None:
-        # The fit's own coordinates need no reading, so this goes beneath `predict`.
-        axes = range(len(cut.rulers))
-        levels = [grid[a] if a in grid else np.array([cut.held[a]]) for a in axes]
-        shape = tuple(map(len, levels))
-        blank = Table._of(dense_source(np.broadcast_to(0.0, shape)), Axes.bare(shape))
-        self.fit, self.positions, self.held = fit, Positions(blank, levels), tuple(cut.held)
+    def __init__(self, smooth: Smooth, cut: Slice, grid: Mapping[int, Array], link: bool) -> None:
+        levels = [grid[a] if a in grid else np.array([cut.held[a]]) for a in range(len(cut.rulers))]
+        places = [ruler.positions(x) for ruler, x in zip(cut.rulers, levels)]
+        self.smooth, self.shape = smooth, [len(grid[axis]) for axis in cut.free]
+        self.options: dict[str, Any] = {"link": link} if isinstance(smooth, Surface) else {}
+        self.grid = Grid(places if isinstance(smooth, Surface) else columns_for(smooth, places))
 
-    def _filled(self, write: Writer) -> Array:
-        return np.squeeze(self.fit._filled(self.positions, write), self.held)
+    def _shaped(self, values: Labelled) -> Array:
+        return np.asarray(values).reshape(self.shape)
 
-    def mean(self) -> Array:
-        return self._filled(self.fit._means(self.positions, None, False))
-
-    def supported(self) -> Array:
-        return self._filled(self.fit._known_support().writer(self.positions)) > 0
+    def values(self, what: str) -> Array:
+        method = self.smooth.predict if what == "mean" else self.smooth.standard_error
+        return self._shaped(method(self.grid, **self.options))
 
     def band(self, level: float) -> list[Array]:
-        from scipy.special import ndtri
+        return list(map(self._shaped, self.smooth.interval(self.grid, level, **self.options)))
 
-        centre = self._filled(self.fit._means(self.positions, None, True))
-        reach = ndtri((1 + level) / 2) * self._filled(self.fit._errors(self.positions, None, True))
-        return [self.fit._family.mean(centre + sign * reach) for sign in (-1, 1)]
+    def supported(self) -> Array:
+        assert isinstance(self.smooth, Surface)
+        return self._shaped(self.smooth.supported(self.grid))
 
 
-def observations(table: Table, cut: Slice, family: Loss | None = None) -> tuple[list[Array], Array]:
-    """The coordinates and values of the data in a slice, at unit exposure and no offset."""
-    levels = [ruler.levels for ruler in cut.rulers] if all(table.shape) else None
-
-    def inside(block: Block) -> Array | bool:
-        placed, kept = coordinates_of(block, levels), True
-        for axis, x in cut.held.items():
-            kept = kept & (np.abs(placed[axis] - x) <= 1e-9 * np.ptp(cut.rulers[axis].levels))
-        return kept
-
-    def rates(block: Block, out: Array) -> None:
-        out[...] = block.values if block.exposure is None else block.values / block.exposure
-        if family and block.offset is not None:
-            with np.errstate(divide="ignore"):
-                out[...] = family.mean(family.link(out) - block.offset)
-
-    codes, (values,), _ = sample(table, [rates], inside)
-    return codes if levels is None else [x[code] for x, code in zip(levels, codes)], values
+def columns_for(term: TermFit, places: Sequence[Column]) -> dict[Hashable, Column]:
+    """Positions along a term's domain, by name. A numeric `by` is held at one."""
+    columns = dict(zip((*term.columns, term.by), places))
+    return columns if term.by is None or term.by in columns else columns | {term.by: [1.0]}

@@ -13,7 +13,7 @@ from tablekit._core.checks import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.cm import ScalarMappable
+    from matplotlib.axis import Axis
     from matplotlib.collections import LineCollection, PathCollection
 
 GREY = "0.6"
@@ -26,6 +26,7 @@ LEGEND: dict[str, Any] = {  # above the axes, where it hides nothing
     "fontsize": "small",
 }
 MOST_LINES = 30  # that can each have a label
+MOST_DOTS = 20_000
 _LONGEST = 28  # characters of a label
 
 
@@ -69,13 +70,23 @@ def dots(ax: Axes, x: Array, y: Array, **style: Any) -> PathCollection:
     return ax.scatter(x, y, size, **{"linewidths": 0, "rasterized": len(x) > 2000, **style})
 
 
-def colour_bar(ax: Axes, artist: ScalarMappable, name: str) -> None:
-    ax.figure.colorbar(artist, ax=ax).set_label(name, **PLAIN)
+def tick_logarithms(axis: Axis, low: float, high: float) -> None:
+    """Round numbers on a log axis, written out, and enough of them however short it is."""
+    ticker = import_module("matplotlib.ticker")
+    if high < 8 * low:
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_minor_locator(ticker.NullLocator())
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def add_lines(ax: Axes, lines: Sequence[Array], **style: Any) -> LineCollection:
+def add_lines(
+    ax: Axes, lines: Sequence[Array] | Array, autolim: bool = True, **style: Any
+) -> LineCollection:
     collection = import_module("matplotlib.collections").LineCollection(lines, **style)
-    ax.add_collection(collection)
+    ax.add_collection(collection, autolim)
     ax.autoscale_view()
     return collection
 
@@ -83,3 +94,24 @@ def add_lines(ax: Axes, lines: Sequence[Array], **style: Any) -> LineCollection:
 def evenly(count: int, most: int) -> Array:
     """At most so many of the positions below `count`, ends included."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def with_tails(count: int, most: int) -> Array:
+    """As `evenly`, for sorted values: the steep ends keep more of theirs."""
+    if count <= most:
+        return np.arange(count)
+    tail = np.geomspace(1, count / 2, most // 8).astype(np.intp) - 1
+    return np.unique(np.r_[evenly(count, most - 2 * len(tail)), tail, count - 1 - tail])
+
+
+def with_largest(sizes: Array) -> Array:
+    """Positions of as many dots as are worth drawing: a fixed sample, and the largest of all."""
+    if len(sizes) <= MOST_DOTS:
+        return np.arange(len(sizes))
+    count = MOST_DOTS // 100
+    sample = np.random.default_rng(0).choice(len(sizes), MOST_DOTS - count, replace=False)
+    return np.union1d(sample, np.argpartition(-sizes, count)[:count])
+
+
+def band(ax: Axes, x: Array, low: Array, high: Array, colour: str) -> None:
+    ax.fill_between(x, low, high, color=colour, alpha=0.25, linewidth=0)

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import LineCollection
+from matplotlib.font_manager import FontProperties
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D, IdentityTransform
 from numpy.typing import ArrayLike
@@ -122,16 +123,21 @@ class _LineEnds(_Notes):
 
 
 class _Scattered(_Notes):
+    outward = False
+
     def place(self, anchors: Array, sizes: Array, point: float) -> tuple[Array, Array]:
-        places = beside(anchors, sizes, self.ax.bbox.get_points(), _GAP * point)
+        origin = self.ax.transData.transform((0, 0)) if self.outward else None
+        places = beside(anchors, sizes, self.ax.bbox.get_points(), _GAP * point, origin)
         ends = anchors.clip(places - sizes / 2, places + sizes / 2)
         ends[np.abs(ends - anchors).max(axis=1) < 2 * _GAP * point] = np.nan
         return places, ends
 
 
-def label_points(ax: Axes, points: Array, labels: Iterable[object], colours: Iterable[str]) -> None:
-    """Label points where there is room; the earlier ones choose first."""
-    _Scattered(ax, points, labels, colours, "center")
+def label_points(
+    ax: Axes, points: Array, labels: Iterable[object], colours: Iterable[str], outward: bool
+) -> None:
+    """Label points where there is room, `outward` from zero; the earlier ones choose first."""
+    _Scattered(ax, points, labels, colours, "center").outward = outward
 
 
 def label_ends(ax: Axes, ends: Array, labels: Iterable[object], colours: Iterable[str]) -> None:
@@ -152,6 +158,20 @@ def _thinned(places: Array, most: int, uneven: bool) -> Array:
     return np.arange(0, len(places), -(-len(places) // most))
 
 
+def _set_ticks(axis: Axis, places: Array, labels: Iterable[object], size: str | float) -> None:
+    # Axes that share this one take its texts but not their style, so dollars are escaped.
+    names = [text(label).replace("$", r"\$") for label in labels]
+    style = PLAIN | {"parse_math": True}  # which alone undoes the escapes
+    axis.set_ticks(places, names, size=size, rotation=0, **style)
+
+
+def label_lines(axis: Axis, places: Array, labels: Labels) -> None:
+    """Tick a vertical axis with every label, in type that is small enough for that."""
+    room = axis.axes.bbox.height / axis.axes.figure.dpi * 72 / len(places)
+    usual = FontProperties(size="small").get_size_in_points()
+    _set_ticks(axis, places, labels, min(usual, 0.9 * room))
+
+
 def label_ticks(axis: Axis, places: Array, labels: Labels, *, uneven: bool = False) -> None:
     """Tick an axis with as many of its levels as fit, turned upright if that shows more."""
     ax, across = axis.axes, isinstance(axis, XAxis)
@@ -160,10 +180,7 @@ def label_ticks(axis: Axis, places: Array, labels: Labels, *, uneven: bool = Fal
 
     def show(most: int) -> Array:
         kept = _thinned(places, most, uneven)
-        # Axes that share this one take its texts but not their style, so dollars are escaped.
-        names = [text(labels[i]).replace("$", r"\$") for i in kept]
-        style = PLAIN | {"parse_math": True}  # which alone undoes the escapes
-        axis.set_ticks(places[kept], names, size="small", rotation=0, **style)
+        _set_ticks(axis, places[kept], [labels[i] for i in kept], "small")
         return _sizes([tick.label1 for tick in axis.get_major_ticks()]) + _GAP * point
 
     sizes = show(60)
