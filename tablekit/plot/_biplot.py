@@ -99,7 +99,9 @@ def biplot(
         canvas.zero_line(ax)
         if plane:
             canvas.zero_line(ax, vertical=True)
-    ax.margins(0.15)
+    # Room for labels; equal scales would eat into mere margins.
+    ax.update_datalim(ax.dataLim.expanded(1.16, 1.12).get_points())
+    ax.autoscale_view()
     canvas.name_axes(ax, *names)
     _legend(ax, handles, [ruler.name for ruler in of_table(fit)])
     places, texts, colours = zip(*notes)

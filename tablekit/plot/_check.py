@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tablekit._core.checks import Array
 from tablekit._core.typing import TableLike
 from tablekit.models.results.gam import GamFit
 from tablekit.models.results.surface import Surface
 from tablekit.plot._content import fits, rulers
-from tablekit.plot._content.checks import Scatter, against_fitted, quantiles_of, with_trend
+from tablekit.plot._content.checks import Scatter, against_fitted, quantiles_of, thinned, unbiased
 from tablekit.plot._content.rulers import Ruler
+from tablekit.plot._drawing.canvas import LEGEND, with_largest
 from tablekit.plot._drawing.checks import draw_quantiles, draw_scatter
 from tablekit.plot._drawing.panels import HEIGHT, panels_for
 from tablekit.tables.fit import TableFit
@@ -35,8 +38,9 @@ def check(
     """Draw a quantile plot of the residuals, and residuals against fitted values and columns.
 
     The quantiles are compared with a normal's or, for other families, with those of data that are
-    simulated from the fit. The other panels have a line through the mean residual in each bin.
-    There is one for each smoothed column; for a `TableFit`, for each axis of numbers or dates.
+    simulated from the fit. The other panels have a line through the mean in each of some bins,
+    which should stay near zero. There is one for each smoothed column; for a `TableFit`, for each
+    axis of numbers or dates.
 
     Parameters
     ----------
@@ -68,11 +72,15 @@ def check(
         Scatter(name, fits.coordinates_along(fit, seen, ruler), seen.residuals, ruler)
         for ruler in _columns(fit)
     ]
+    shown, averaged = with_largest(np.abs(seen.residuals)), unbiased(seen, family, chosen)
+    clouds = [thinned(cloud, shown, *averaged) for cloud in clouds]
 
     axes = panels_for(ax, [HEIGHT] * (1 + len(clouds)))
     draw_quantiles(axes[0], quantiles)
     for own, cloud in zip(axes[1:], clouds):
-        draw_scatter(own, with_trend(cloud))
+        draw_scatter(own, cloud)
+    if clouds[0].trend:
+        axes[1].legend(**LEGEND)
     return axes
 
 

@@ -15,7 +15,7 @@ from tablekit.models.results.surface import Surface
 from tablekit.plot._content import fields, fits, rulers
 from tablekit.plot._content.checks import Scatter, against_fitted
 from tablekit.plot._content.reading import cell_extremes, cell_means
-from tablekit.plot._content.scales import centred
+from tablekit.plot._content.scales import of_residuals
 from tablekit.plot._content.slices import Slice, choose_slice
 from tablekit.plot._drawing import canvas, maps
 from tablekit.plot._drawing.checks import draw_scatter
@@ -92,7 +92,7 @@ def residuals(
     ax = canvas.axes_for(ax)
     if len(own) == 2:
         y, x = rulers.oriented(own, axes, False)
-        points, colours = (seen.coordinates[y], seen.coordinates[x]), centred(seen.residuals)
+        points, colours = (seen.coordinates[y], seen.coordinates[x]), of_residuals(seen.residuals)
         maps.draw_coloured_dots(ax, (own[y], own[x]), points, seen.residuals, colours, name)
     elif len(own) == 1:
         places = fits.coordinates_along(fit, seen, own[0])
@@ -106,7 +106,7 @@ def _heat_map(ax: Axes, table: Table, cut: Slice, residual: Writer, name: str) -
     bins = fields.bins_for(table, cut, maps.pixels(ax))
     values = (cell_extremes if bins.merged else cell_means)(table, bins.slots, residual)
     cells = fields.upright(cut, bins.edges, values.squeeze(tuple(cut.held)), True)[0]
-    name, colours = f"most extreme {name}" if bins.merged else name, centred(values)
+    name, colours = f"most extreme {name}" if bins.merged else name, of_residuals(values)
     maps.draw_field(ax, fields.Field(cut.title, name, cells, colours))
     if (2 * np.array(cells.values.shape) > ax.bbox.size[::-1]).any():
         # A cell of about a pixel may be dropped in drawing, so the largest also get a mark.

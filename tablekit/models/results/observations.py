@@ -11,6 +11,7 @@ from tablekit.models.positions import Positions, coordinates_of
 
 Box = Mapping[int, tuple[float, float]]  # the least and greatest coordinate, for some axes
 SIZE = 20_000
+_SALT = 0x9E3779B97F4A7C15
 
 
 class Observations(NamedTuple):
@@ -34,6 +35,11 @@ class Observations(NamedTuple):
         return cls(rows.codes, rows.values, fitted, residuals, *extras)
 
 
+def fixed_rng(*key: int) -> np.random.Generator:
+    """The same stream each time, but not seed 0's: that may well have made the data."""
+    return np.random.default_rng([_SALT, *key])
+
+
 def sample_rows(
     positions: Positions, size: int, workers: int, within: Box | None = None
 ) -> CodedBlock:
@@ -44,7 +50,7 @@ def sample_rows(
     table, levels = positions
 
     def draw(block: Block) -> tuple[Array, CodedBlock]:
-        rng = np.random.default_rng([part.start for part in block.place])
+        rng = fixed_rng(*(part.start for part in block.place))
         placed = coordinates_of(block, levels) if within else ()
         for axis, (low, high) in (within or {}).items():
             block = masked(block, (placed[axis] < low) | (placed[axis] > high))

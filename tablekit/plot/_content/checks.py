@@ -9,14 +9,14 @@ from tablekit._core.losses.families import Binomial, Gamma, NegativeBinomial
 from tablekit._core.losses.links import Log
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import CodedBlock
-from tablekit.models.results.observations import Observations
+from tablekit.models.results.observations import Observations, fixed_rng
 from tablekit.plot._content.rulers import Ruler
-from tablekit.plot._drawing.canvas import with_largest, with_tails
+from tablekit.plot._drawing.canvas import with_tails
 
 _MOST_QUANTILES = 2000
 _SIMULATED = 2**20  # residuals in all, unless the data alone are more
 _FEWEST_SETS, _MOST_SETS = 40, 200  # of simulated data, for a band
-_MOST_BINS, _EACH = 40, 20  # for the running mean; and the fewest observations in a bin
+_MOST_BINS, _FEWEST = 40, 60  # for the running mean; and the observations that it needs
 _TAILS = np.array([0.025, 0.975])
 
 
@@ -28,13 +28,19 @@ class Quantiles(NamedTuple):
     band: Array | None  # the lower and upper bounds, rank by rank
 
 
+class Trend(NamedTuple):
+    name: str
+    x: Array
+    y: Array
+
+
 class Scatter(NamedTuple):
     quantity: str
     x: Array
     y: Array
     ruler: Ruler | None = None  # None for fitted values
     log: bool = False
-    trend: tuple[Array, Array] | None = None
+    trend: Trend | None = None
 
 
 def quantiles_of(seen: Observations, family: Loss, kind: str, quantity: str) -> Quantiles:
@@ -44,11 +50,11 @@ def quantiles_of(seen: Observations, family: Loss, kind: str, quantity: str) -> 
         expected, band = _normal(ordered, ranks)
         return Quantiles(quantity, "normal quantile", expected, ordered[ranks], band)
     # Residuals of small counts are far from normal even when the model is right.
-    rng, count = np.random.default_rng(0), int(np.clip(_SIMULATED // len(ordered), 1, _MOST_SETS))
+    rng, count = fixed_rng(), int(np.clip(_SIMULATED // len(ordered), 1, _MOST_SETS))
     rows = CodedBlock((), (), _simulate(seen, family, count, rng), seen.weights)
     sets = np.sort(family.residuals(kind, rows, seen.fitted), axis=1)[:, ranks]
     spread = np.quantile(sets, _TAILS, axis=0) if count >= _FEWEST_SETS else None
-    name = f"quantile under the {family.name.replace('_', ' ')} fit"
+    name = f"simulated quantile ({family.name.replace('_', ' ')})"
     return Quantiles(quantity, name, np.median(sets, axis=0), ordered[ranks], spread)
 
 
@@ -86,19 +92,25 @@ def _simulate(seen: Observations, family: Loss, count: int, rng: np.random.Gener
 
 
 def against_fitted(seen: Observations, family: Loss, quantity: str) -> Scatter:
-    log = isinstance(family.link, Log)
-    placed = seen.fitted > 0 if log else slice(None)  # a level with only zeros is fitted exactly
-    return Scatter(quantity, seen.fitted[placed], seen.residuals[placed], log=log)
+    log = isinstance(family.link, Log) and bool((seen.fitted > 0).any())
+    return Scatter(quantity, seen.fitted, seen.residuals, log=log)
 
 
-def with_trend(scatter: Scatter) -> Scatter:
-    """With the mean residual in bins of equal counts, and no more dots than can be seen."""
-    x, y = scatter.x, scatter.y
-    shown, count = with_largest(np.abs(y)), min(_MOST_BINS, len(x) // _EACH)
-    trend = None
-    if count > 2 and not (scatter.ruler and scatter.ruler.factor):
+def unbiased(seen: Observations, family: Loss, kind: str) -> tuple[str, Array]:
+    """Residuals that average zero if the fit is right, which deviance residuals do not."""
+    if family.linear or kind != "deviance":
+        return "mean", seen.residuals
+    rows = CodedBlock((), (), seen.response, seen.weights)
+    return "mean Pearson residual", np.nan_to_num(family.residuals("pearson", rows, seen.fitted))
+
+
+def thinned(scatter: Scatter, shown: Array, name: str, averaged: Array) -> Scatter:
+    """With only the dots that are `shown`, and the means of `averaged` in bins of equal counts."""
+    x, trend = scatter.x, None
+    if len(x) >= _FEWEST:
+        count = min(_MOST_BINS, int(1.5 * np.cbrt(len(x))))
         edges = np.unique(np.quantile(x[shown], np.arange(1, count) / count))
         bins = np.searchsorted(edges, x)
-        sizes, across, up = (np.bincount(bins, own) for own in (None, x, y))
-        trend = across[sizes > 0] / sizes[sizes > 0], up[sizes > 0] / sizes[sizes > 0]
-    return scatter._replace(x=x[shown], y=y[shown], trend=trend)
+        sizes, across, up = (np.bincount(bins, own) for own in (None, x, averaged))
+        trend = Trend(name, *(own[sizes > 0] / sizes[sizes > 0] for own in (across, up)))
+    return scatter._replace(x=x[shown], y=scatter.y[shown], trend=trend)

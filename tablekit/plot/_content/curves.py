@@ -28,7 +28,7 @@ class Curves(NamedTuple):
     curves: list[Curve]
     by: Ruler | None = None  # what there is a curve for each level of
     log: bool = False
-    rug: Array = _NOTHING
+    rug: Array | None = None  # for a term, which also gets a line at zero; empty without data
 
 
 def axis_of_curves(cut: Slice, most: float = MOST_LINES) -> int | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.table import Table
+from tablekit.models.results.observations import fixed_rng
 from tablekit.plot._content.rulers import Ruler, oriented
 from tablekit.plot._content.scales import Colours
 from tablekit.plot._content.slices import Slice, slots_of
@@ -61,7 +62,7 @@ def sites_of(points: Sequence[Array]) -> Sequence[Array]:
     if len(distinct) >= _FULL * len(np.unique(points[0])) * len(np.unique(points[1])):
         return ()
     if len(distinct) > _MOST_SITES:
-        distinct = np.random.default_rng(0).choice(distinct, _MOST_SITES, replace=False)
+        distinct = fixed_rng().choice(distinct, _MOST_SITES, replace=False)
     return distinct.real, distinct.imag
 
 

@@ -24,7 +24,7 @@ Panel = Effects | Curves | Field
 
 _CELLS = 200  # along a side of a map that is one panel among several
 _MOST_MAPS = 12  # of a term that has a copy for each level
-_MOST_CURVES = 100
+_MOST_CURVES = 200
 _MOST_BANDS = 8  # that can overlap and still be read
 _ENOUGH = 100  # sampled points of a level, to tell where its data end
 
@@ -50,23 +50,25 @@ def panels_of(term: TermFit, request: Request) -> list[Panel]:
         return [_slope(cast(EffectsFit, term), own[0], points[0], request)]
     if term.kind == "fs":
         return [_random_curves(cast(RandomCurvesFit, term), own, points, request)]
-    return [_smooth(term, cut, points, request) for cut in _slices(term, own, request)]
+    cuts = _slices(term, own, request)
+    panels = [_smooth(term, cut, points, request) for cut in cuts]
+    if len(cuts) == 1:
+        return panels
+    # The levels' maps are there to be compared.
+    maps, count = cast(list[Field], panels), len(own[-1].levels)
+    colours = max((one.colours for one in maps), key=lambda colours: colours.high)
+    return [m._replace(title=_counted(m.title, len(maps), count), colours=colours) for m in maps]
 
 
 def _covering(ruler: Ruler, x: Array) -> Ruler:
     """A slope has no range of its own, and a thin plate's knots may stop short of the data."""
     if not ruler.smooth:
         return ruler
-    x = np.r_[ruler.levels, x]
-    return replace(ruler, levels=np.array([x.min(), x.max()]))
-
-
-def _multiplied(term: TermFit) -> bool:
-    return term.by is not None and len(term.domain) == len(term.columns)
+    return replace(ruler, levels=np.union1d(ruler.levels, x))
 
 
 def _quantity(term: TermFit, request: Request) -> str:
-    slope = _multiplied(term) and term.by not in term.columns
+    slope = term.by is not None and len(term.domain) == len(term.columns)
     return scales.on_link_scale(f"slope in {term.by}" if slope else "effect", request.family)
 
 
@@ -90,7 +92,7 @@ def _slope(term: EffectsFit, ruler: Ruler, data: Array, request: Request) -> Pan
     if np.isnan(slope):
         return _effects(term, request)
     centre = data.mean()
-    x = np.array([ruler.levels[0], centre, ruler.levels[1]])
+    x = np.array([ruler.levels[0], centre, ruler.levels[-1]])
     mean, reach = slope * (x - centre), reach_of(error * np.abs(x - centre), request.level)
     curve = Curve("fit", x, mean, () if reach is None else (mean - reach, mean + reach))
     return Curves(term.name, _quantity(term, request), ruler, [curve], rug=data)
@@ -116,7 +118,7 @@ def _random_curves(
 
 
 def _counted(title: str, shown: int, count: int) -> str:
-    return title if shown == count else f"{title}: {shown:,} of {count:,}"
+    return title if shown == count else f"{title} ({shown:,} of {count:,})"
 
 
 def _trimmed(curve: Curve, x: Array, own: Array) -> Curve:
@@ -143,15 +145,19 @@ def _slices(term: TermFit, own: Sequence[Ruler], request: Request) -> list[Slice
     return [Slice(own, cut.held | {by: float(level)}) for level in levels]
 
 
-def _smooth(term: TermFit, cut: Slice, points: Sequence[Array], request: Request) -> Panel:
-    title, quantity = "\n".join(filter(None, [term.name, cut.title])), _quantity(term, request)
+def _near(cut: Slice, points: Sequence[Array]) -> Sequence[Array]:
     for axis, (low, high) in cut.box(slices.NEAR).items() if points else ():
         near = (points[axis] >= low) & (points[axis] <= high)
         points = [x[near] for x in points]
+    return points
+
+
+def _smooth(term: TermFit, cut: Slice, points: Sequence[Array], request: Request) -> Panel:
+    title, quantity = "\n".join(filter(None, [term.name, cut.title])), _quantity(term, request)
     along = axis_of_curves(cut, np.inf)
     if along is None:
         return _field(term, cut, points, title, quantity)
-    by, level = factor_of(cut, along), request.level
+    by, level, points = factor_of(cut, along), request.level, _near(cut, points)
     if by:
         axis, count = cut.rulers.index(by), len(by.levels)
         by = replace(by, levels=by.levels[evenly(count, _MOST_CURVES)])
@@ -172,16 +178,16 @@ def _field(term: TermFit, cut: Slice, points: Sequence[Array], title: str, quant
     count = fields.THIN_PLATE_CELLS if thin_plate else _CELLS
     grid = {axis: slices.positions(cut.rulers[axis], count) for axis in cut.free}
     values = slices.Evaluation(term, cut, grid, True).values("mean")
-    placed = bool(points) and len(points[0]) > 0
-    if placed:
-        exact = [cut.rulers[axis].factor for axis in cut.free]
-        support = Support.around([points[axis] for axis in cut.free], exact)
-        values = np.where(support.covers(np.ix_(*grid.values())), values, np.nan)
+    if points:
+        support = Support.around(points, [ruler.factor for ruler in cut.rulers])
+        covered = support.covers(np.ix_(*cut.coordinates(grid)))
+        values = np.where(covered.reshape(values.shape), values, np.nan)
     edges = list(map(fields.edges_around, grid.values()))
     cells, axes = fields.upright(cut, edges, values, False)
     smooth = all(ruler.smooth for ruler in cells.rulers)
-    if not placed:
+    if not points:
         return Field(title, quantity, cells, scales.centred(values), contours=smooth)
-    points = [points[axis] for axis in axes]
+    near = _near(cut, points)
+    points = [near[axis] for axis in axes]
     colours = scales.centred(values, cells.under(points))
     return Field(title, quantity, cells, colours, fields.sites_of(points), smooth)

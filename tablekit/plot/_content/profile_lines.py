@@ -16,7 +16,7 @@ from tablekit.tables.polish.median_polish import median_polish
 
 _MOST_COLUMNS = 2000
 _MOST_LINES = 10_000
-_MOST_CELLS = 10**6
+_MOST_CELLS = 200_000  # a million take seconds to stroke, and look the same
 
 
 class Profile(NamedTuple):

@@ -10,6 +10,7 @@ from tablekit._core.losses.loss import Loss
 
 _CROWDED = 0.05  # of a plain scale, within which half of the values are one colour
 _DEEPEST = 1e-5  # of the top of a log scale; where counts are all zero a fit falls without end
+_WILD = 1.5  # times the 99th percentile of the residuals' sizes
 _SLACK = 0.1  # of a range, which it may grow by so that nothing is cut off
 
 
@@ -64,3 +65,10 @@ def centred(values: Array, at_data: Array | None = None) -> Colours:
     low, high, *_ = sequential(values, False, at_data)
     reach = max(-low, high) or 1.0
     return Colours(-reach, reach, diverging=True)
+
+
+def of_residuals(values: Array) -> Colours:
+    """A few wild residuals take the darkest colours, and do not bleach the rest."""
+    sizes = np.abs(values[np.isfinite(values)])
+    usual = np.quantile(sizes, 0.99) if len(sizes) else 0.0
+    return centred(np.minimum(sizes, _WILD * usual) if usual else sizes)

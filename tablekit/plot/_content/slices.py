@@ -34,6 +34,10 @@ class Slice(NamedTuple):
         held = ((self.rulers[axis], x) for axis, x in sorted(self.held.items()))
         return ", ".join(f"{ruler.name} = {_spelled(ruler, x)}" for ruler, x in held)
 
+    def coordinates(self, grid: Mapping[int, Array]) -> list[Array]:
+        """Along every axis, given those along the free ones."""
+        return [grid[a] if a in grid else np.array([self.held[a]]) for a in range(len(self.rulers))]
+
     def box(self, share: float = _ROUNDING) -> Box:
         """What lies within this share of each held axis's range; of a factor, the level alone."""
         box = {}
@@ -120,8 +124,7 @@ class Evaluation:
     """A smooth or a term on a grid over a slice's free axes; results have an axis for each."""
 
     def __init__(self, smooth: Smooth, cut: Slice, grid: Mapping[int, Array], link: bool) -> None:
-        levels = [grid[a] if a in grid else np.array([cut.held[a]]) for a in range(len(cut.rulers))]
-        places = [ruler.positions(x) for ruler, x in zip(cut.rulers, levels)]
+        places = [ruler.positions(x) for ruler, x in zip(cut.rulers, cut.coordinates(grid))]
         self.smooth, self.shape = smooth, [len(grid[axis]) for axis in cut.free]
         self.options: dict[str, Any] = {"link": link} if isinstance(smooth, Surface) else {}
         self.grid = Grid(places if isinstance(smooth, Surface) else columns_for(smooth, places))

@@ -10,6 +10,7 @@ import numpy as np
 
 from tablekit._core import checks, display
 from tablekit._core.checks import Array
+from tablekit.models.results.observations import SIZE, fixed_rng
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +27,7 @@ LEGEND: dict[str, Any] = {  # above the axes, where it hides nothing
     "fontsize": "small",
 }
 MOST_LINES = 30  # that can each have a label
-MOST_DOTS = 20_000
+MOST_DOTS, _LARGEST = SIZE, 50
 _LONGEST = 28  # characters of a label
 
 
@@ -45,7 +46,8 @@ def axes_for(ax: Axes | None) -> Axes:
 
 def text(label: object) -> str:
     """A label, cut in the middle if it is long: names often differ only at one end."""
-    whole, half = display.text(label), _LONGEST // 2
+    parts = label if isinstance(label, tuple) else [label]
+    whole, half = ", ".join(map(display.text, parts)), _LONGEST // 2
     return whole if len(whole) <= _LONGEST else f"{whole[: half - 1]}…{whole[-half:]}"
 
 
@@ -108,9 +110,8 @@ def with_largest(sizes: Array) -> Array:
     """Positions of as many dots as are worth drawing: a fixed sample, and the largest of all."""
     if len(sizes) <= MOST_DOTS:
         return np.arange(len(sizes))
-    count = MOST_DOTS // 100
-    sample = np.random.default_rng(0).choice(len(sizes), MOST_DOTS - count, replace=False)
-    return np.union1d(sample, np.argpartition(-sizes, count)[:count])
+    sample = fixed_rng().choice(len(sizes), MOST_DOTS - _LARGEST, replace=False)
+    return np.union1d(sample, np.argpartition(-sizes, _LARGEST)[:_LARGEST])
 
 
 def band(ax: Axes, x: Array, low: Array, high: Array, colour: str) -> None:

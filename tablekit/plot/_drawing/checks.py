@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tablekit.plot._content.checks import Quantiles, Scatter
 from tablekit.plot._drawing import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_CROWD, _MARKED = 2000, 20
 
 
 def draw_quantiles(ax: Axes, shown: Quantiles) -> None:
@@ -24,10 +28,16 @@ def draw_scatter(ax: Axes, shown: Scatter) -> None:
     drawn = shown.ruler.drawn if shown.ruler else lambda x: x
     if shown.log:
         ax.set_xscale("log")
-    canvas.dots(ax, drawn(shown.x), shown.y, alpha=0.35 if len(shown.x) > 2000 else 0.8)
+    # A level with only zero counts is fitted exactly, and has no place on a log axis.
+    placed = shown.x > 0 if shown.log else slice(None)
+    x, y = drawn(shown.x[placed]), shown.y[placed]
+    canvas.dots(ax, x, y, color="C0", alpha=0.35 if len(x) > _CROWD else 0.8)
+    if len(x) > _CROWD:  # one faint speck is not seen, and the outliers are what matters
+        largest = np.argpartition(-np.abs(y), _MARKED)[:_MARKED]
+        ax.scatter(x[largest], y[largest], 9, color="C0", linewidths=0)
     canvas.zero_line(ax)
-    if shown.trend:
-        ax.plot(drawn(shown.trend[0]), shown.trend[1], color="C3", linewidth=1.2)
+    if trend := shown.trend:
+        ax.plot(drawn(trend.x), trend.y, color="C3", linewidth=1.2, label=trend.name)
     canvas.name_axes(ax, "fitted value", shown.quantity)
     if shown.ruler:
         shown.ruler.mark(ax.xaxis)

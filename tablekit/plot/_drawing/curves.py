@@ -31,7 +31,7 @@ def draw_curves(ax: Axes, shown: Curves) -> None:
         for curve, colour in zip(curves, colours):
             _draw_data(ax, shown, curve, colour)
             _draw_curve(ax, shown, curve, colour)
-    if len(shown.rug):
+    if shown.rug is not None:
         _rug(ax, ruler.drawn(shown.rug), "0.25")
         canvas.zero_line(ax)
     if shown.log:
@@ -77,6 +77,8 @@ def _draw_curve(ax: Axes, shown: Curves, curve: Curve, colour: str) -> None:
 
 def _rug(ax: Axes, x: Array, colour: str, height: float = 0.0) -> None:
     """One tick for each sliver of the axis that holds data, at its foot or its top."""
+    if not len(x):
+        return
     x = x[np.unique(np.round((x - x.min()) / (np.ptp(x) or 1) * _RUG), return_index=True)[1]]
     ticks = [[(one, height), (one, abs(height - 0.025))] for one in x]
     style = {"colors": colour, "linewidths": 0.5, "alpha": 0.6}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.cm import ScalarMappable
 
 _MISSING = "0.8"  # the middle of a diverging scale is nearly white
+_LUMINANCE = np.array([0.3, 0.59, 0.11])  # of red, green and blue
 _POLAR = 80.0  # degrees of latitude, beyond which a map is stretched no further
 
 
@@ -46,13 +47,19 @@ def draw_field(ax: Axes, field: Field) -> None:
         centres = [(own[1:] + own[:-1]) / 2 for own in (x, y)]
         ax.contour(*centres, cells, levels, colors="0.25", linewidths=0.4, linestyles="-")
     if field.sites:
-        y, x = (ruler.drawn(own) for ruler, own in zip(rulers, field.sites))
-        size = float(np.clip(2000 / len(x), 1, 7))
-        style = {"color": "k", "edgecolors": "w", "linewidths": 0.3 * (size > 2)}
-        ax.scatter(x, y, size, alpha=0.8 if size > 2 else 0.4, **style)  # type: ignore[arg-type]
+        _mark_sites(ax, field, mesh)
     _finish(ax, mesh, rulers, values, colours, field.quantity)
     if field.title:
         ax.set_title(field.title, **canvas.PLAIN)
+
+
+def _mark_sites(ax: Axes, field: Field, mesh: ScalarMappable) -> None:
+    """In black or white, whichever shows on the colour beneath."""
+    y, x = (ruler.drawn(own) for ruler, own in zip(field.cells.rulers, field.sites))
+    beneath = np.asarray(mesh.to_rgba(field.cells.under(field.sites)))
+    dark = (beneath[:, :3] @ _LUMINANCE < 0.4) & (beneath[:, 3] > 0)
+    size = float(np.clip(1500 / len(x), 1.2, 6))
+    ax.scatter(x, y, size, np.outer(dark, np.ones(3)), linewidths=0, alpha=0.75)
 
 
 def draw_coloured_dots(

@@ -31,5 +31,5 @@ def panels_for(ax: Axes | Iterable[Axes] | None, heights: Sequence[float]) -> Ar
     across = count if count <= 3 else 2 if count == 4 else 4 if count in (7, 8) else 3
     rows = [max(heights[start : start + across]) for start in range(0, count, across)]
     figure = pyplot.figure(figsize=(_WIDTH * across, sum(rows)), layout="constrained")
-    grid = figure.add_gridspec(len(rows), across, height_ratios=rows)
+    grid = figure.add_gridspec(len(rows), across, wspace=0.06, hspace=0.04, height_ratios=rows)
     return np.array([figure.add_subplot(grid[i]) for i in range(count)], object)
