@@ -9,11 +9,12 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit.plot._content.fits import family_of
-from tablekit.plot._content.rulers import of_table
 from tablekit.plot._content.scales import on_link_scale
 from tablekit.plot._content.table_terms import shares_of
 from tablekit.plot._content.winners import Winners, winners_of
+from tablekit.plot._data.fits import family_of
+from tablekit.plot._data.rulers import of_table
+from tablekit.plot._data.thinning import MOST_DOTS, with_largest
 from tablekit.plot._drawing import canvas
 from tablekit.tables.fit import TableFit
 
@@ -126,10 +127,10 @@ def _farthest(scores: Array, points: Array) -> Array:
 
 def _thinned(points: Array) -> Array:
     """Of too many to see, the outermost and an even share of the rest."""
-    if len(points) <= canvas.MOST_DOTS:
+    if len(points) <= MOST_DOTS:
         return points
     spread = np.linalg.norm((points - points.mean(axis=0)) / (points.std(axis=0) + 1e-300), axis=1)
-    return points[canvas.with_largest(spread)]
+    return points[with_largest(spread)]
 
 
 def _vectors(ax: Axes, tips: Array, dots: PathCollection) -> None:

@@ -11,10 +11,11 @@ from tablekit._core.checks import Array
 from tablekit._core.typing import TableLike
 from tablekit.models.results.gam import GamFit
 from tablekit.models.results.surface import Surface
-from tablekit.plot._content import fits, rulers
 from tablekit.plot._content.checks import Scatter, against_fitted, quantiles_of, thinned, unbiased
-from tablekit.plot._content.rulers import Ruler
-from tablekit.plot._drawing.canvas import LEGEND, with_largest
+from tablekit.plot._data import fits, rulers
+from tablekit.plot._data.rulers import Ruler
+from tablekit.plot._data.thinning import with_largest
+from tablekit.plot._drawing.canvas import LEGEND
 from tablekit.plot._drawing.checks import draw_quantiles, draw_scatter
 from tablekit.plot._drawing.panels import HEIGHT, panels_for
 from tablekit.tables.fit import TableFit

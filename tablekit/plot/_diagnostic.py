@@ -9,7 +9,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.typing import TableLike
-from tablekit.plot._content.fits import Given, observe, table_of
+from tablekit.plot._data.fits import Given, observe, table_of
 from tablekit.plot._drawing import canvas
 from tablekit.tables.fit import TableFit
 from tablekit.tables.nonadditivity import nonadditivity

@@ -10,6 +10,7 @@ from tablekit._core import checks, display
 from tablekit._core.checks import Array
 from tablekit._core.typing import TableLike
 from tablekit.plot._content.profile_lines import Profile, profile_of
+from tablekit.plot._data.thinning import MOST_LINES
 from tablekit.plot._drawing import canvas
 from tablekit.tables.low_rank.solve import two_way
 
@@ -71,7 +72,7 @@ def profile(
     ax = canvas.axes_for(ax)
     from tablekit.plot._drawing.labels import label_ends, label_ticks  # needs Matplotlib
 
-    labelled, colours = (_draw_few if len(shown.y) <= canvas.MOST_LINES else _draw_many)(ax, shown)
+    labelled, colours = (_draw_few if len(shown.y) <= MOST_LINES else _draw_many)(ax, shown)
     ends = np.array([_present(shown.x, shown.y[i])[-1] for i in labelled])
     label_ends(ax, ends, shown.rows[labelled], colours)
     label_ticks(ax.xaxis, shown.x, shown.columns, uneven=True)

@@ -12,11 +12,12 @@ from tablekit._core.typing import TableLike
 from tablekit.engine.model import Writer
 from tablekit.models.results.gam import GamFit
 from tablekit.models.results.surface import Surface
-from tablekit.plot._content import fields, fits, rulers
+from tablekit.plot._content import fields
 from tablekit.plot._content.checks import Scatter, against_fitted
-from tablekit.plot._content.reading import cell_extremes, cell_means
 from tablekit.plot._content.scales import of_residuals
-from tablekit.plot._content.slices import Slice, choose_slice
+from tablekit.plot._data import fits, rulers
+from tablekit.plot._data.reading import cell_extremes, cell_means
+from tablekit.plot._data.slices import Slice, choose_slice
 from tablekit.plot._drawing import canvas, maps
 from tablekit.plot._drawing.checks import draw_scatter
 from tablekit.tables.fit import TableFit

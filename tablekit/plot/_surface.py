@@ -11,10 +11,10 @@ from tablekit._core.typing import TableLike
 from tablekit.models.results.gam import GamFit
 from tablekit.models.results.surface import Surface
 from tablekit.plot._content.curves import Curves
-from tablekit.plot._content.fits import Given
-from tablekit.plot._content.rulers import of_smooth, of_table
-from tablekit.plot._content.slices import choose_slice
 from tablekit.plot._content.surfaces import View, smooth_picture, table_picture
+from tablekit.plot._data.fits import Given
+from tablekit.plot._data.rulers import of_smooth, of_table
+from tablekit.plot._data.slices import choose_slice
 from tablekit.plot._drawing import canvas
 from tablekit.plot._drawing.curves import draw_curves
 from tablekit.plot._drawing.maps import draw_field, pixels

@@ -10,11 +10,12 @@ from tablekit._core.checks import Array
 from tablekit._core.typing import TableLike
 from tablekit.models.results.gam import GamFit
 from tablekit.models.results.surface import Surface
-from tablekit.plot._content import fits, gam_terms, rulers, surfaces, table_terms
+from tablekit.plot._content import gam_terms, surfaces, table_terms
 from tablekit.plot._content.curves import Curves
 from tablekit.plot._content.effects import Effects
 from tablekit.plot._content.gam_terms import Panel
-from tablekit.plot._content.slices import choose_slice, read_at
+from tablekit.plot._data import fits, rulers
+from tablekit.plot._data.slices import choose_slice, read_at
 from tablekit.plot._drawing.curves import draw_curves
 from tablekit.plot._drawing.effects import draw_effects
 from tablekit.plot._drawing.maps import draw_field

@@ -10,8 +10,8 @@ from tablekit._core.losses.links import Log
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import CodedBlock
 from tablekit.models.results.observations import Observations, fixed_rng
-from tablekit.plot._content.rulers import Ruler
-from tablekit.plot._drawing.canvas import with_tails
+from tablekit.plot._data.rulers import Ruler
+from tablekit.plot._data.thinning import with_tails
 
 _MOST_QUANTILES = 2000
 _SIMULATED = 2**20  # residuals in all, unless the data alone are more

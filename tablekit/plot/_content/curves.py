@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit.plot._content.rulers import Ruler
-from tablekit.plot._content.slices import Evaluation, Slice, Smooth, positions
-from tablekit.plot._drawing.canvas import MOST_LINES
+from tablekit.plot._data.rulers import Ruler
+from tablekit.plot._data.slices import Evaluation, Slice, Smooth, positions
+from tablekit.plot._data.thinning import MOST_LINES
 
 _NOTHING = np.empty(0)
 

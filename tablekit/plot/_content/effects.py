@@ -7,8 +7,8 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.typing import Labels
-from tablekit.plot._content.rulers import Ruler
-from tablekit.plot._drawing.canvas import with_tails
+from tablekit.plot._data.rulers import Ruler
+from tablekit.plot._data.thinning import with_tails
 
 MOST_NAMED = 30  # levels that each have a line of text
 _MOST_UNSORTED = 12  # levels that can be compared in their own order, as months are

@@ -8,9 +8,9 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.table import Table
 from tablekit.models.results.observations import fixed_rng
-from tablekit.plot._content.rulers import Ruler, oriented
 from tablekit.plot._content.scales import Colours
-from tablekit.plot._content.slices import Slice, slots_of
+from tablekit.plot._data.rulers import Ruler, oriented
+from tablekit.plot._data.slices import Slice, slots_of
 
 MOST_CELLS = 500  # along one side
 THIN_PLATE_CELLS = 120  # it costs a distance to every knot at each cell, and has no fine detail

@@ -12,13 +12,14 @@ from tablekit.models.results.observations import SIZE
 from tablekit.models.results.random_term import RandomCurvesFit
 from tablekit.models.results.support import Support
 from tablekit.models.results.term import EffectsFit, TermFit
-from tablekit.plot._content import fields, rulers, scales, slices
+from tablekit.plot._content import fields, scales
 from tablekit.plot._content.curves import Curve, Curves, axis_of_curves, curves_of, factor_of
 from tablekit.plot._content.effects import Effects, arranged, layout_for, reach_of
 from tablekit.plot._content.fields import Field
-from tablekit.plot._content.rulers import Ruler
-from tablekit.plot._content.slices import Slice
-from tablekit.plot._drawing.canvas import evenly
+from tablekit.plot._data import rulers, slices
+from tablekit.plot._data.rulers import Ruler
+from tablekit.plot._data.slices import Slice
+from tablekit.plot._data.thinning import evenly
 
 Panel = Effects | Curves | Field
 

@@ -7,8 +7,8 @@ import numpy as np
 from tablekit._core.checks import EPS, Array
 from tablekit._core.table import Table
 from tablekit._core.typing import Labels
-from tablekit.plot._content.reading import cell_means
-from tablekit.plot._drawing.canvas import evenly
+from tablekit.plot._data.reading import cell_means
+from tablekit.plot._data.thinning import evenly
 from tablekit.tables.additive import additive
 from tablekit.tables.bilinear import bilinear
 from tablekit.tables.fit import TableFit

@@ -11,12 +11,13 @@ from tablekit._core.table import Table
 from tablekit.models.results.observations import Box, Observations
 from tablekit.models.results.surface import Surface
 from tablekit.models.results.thin_plate import ThinPlateFit
-from tablekit.plot._content import fields, fits, scales
+from tablekit.plot._content import fields, scales
 from tablekit.plot._content.curves import Curve, Curves, axis_of_curves, curves_of, factor_of
 from tablekit.plot._content.fields import Field
-from tablekit.plot._content.reading import cell_means, rows_of
-from tablekit.plot._content.rulers import is_gridded
-from tablekit.plot._content.slices import NEAR, Evaluation, Slice, positions
+from tablekit.plot._data import fits
+from tablekit.plot._data.reading import cell_means, rows_of
+from tablekit.plot._data.rulers import is_gridded
+from tablekit.plot._data.slices import NEAR, Evaluation, Slice, positions
 
 
 class View(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit.plot._content import fits
 from tablekit.plot._content.effects import Effects, arranged, layout_for, reach_of
-from tablekit.plot._content.rulers import of_table
 from tablekit.plot._content.scales import on_link_scale
+from tablekit.plot._data import fits
+from tablekit.plot._data.rulers import of_table
 from tablekit.tables.fit import TableFit
 
 _MOST_SUMMED = 2**20  # observations behind the shares

@@ -10,6 +10,7 @@ from tablekit._core import display
 from tablekit._core.checks import Array
 from tablekit.plot._content.curves import Curve, Curves
 from tablekit.plot._content.scales import sequential
+from tablekit.plot._data.thinning import MOST_LINES
 from tablekit.plot._drawing import canvas
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def draw_curves(ax: Axes, shown: Curves) -> None:
     if shown.log:
         ax.set_yscale("log")
     colours = [f"C{i}" for i in range(len(curves))]
-    crowded = len(curves) > canvas.MOST_LINES
+    crowded = len(curves) > MOST_LINES
     if crowded:
         lines = [np.column_stack([ruler.drawn(curve.x), curve.mean]) for curve in curves]
         canvas.add_lines(ax, lines, colors="C0", linewidths=0.7, alpha=0.4)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit.plot._content.effects import Effects
+from tablekit.plot._data.thinning import evenly
 from tablekit.plot._drawing import canvas
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def _along(ax: Axes, effects: Effects) -> None:
 
 def _envelope(low: Array, high: Array) -> tuple[Array, Array, Array]:
     """The start and the extremes of each run of levels that is narrower than a pixel."""
-    starts = canvas.evenly(len(low), _MOST_STEPS)
+    starts = evenly(len(low), _MOST_STEPS)
     return starts, np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
 
 

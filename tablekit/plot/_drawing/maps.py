@@ -10,8 +10,8 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit.plot._content.fields import Field
-from tablekit.plot._content.rulers import Ruler, geographic
 from tablekit.plot._content.scales import Colours
+from tablekit.plot._data.rulers import Ruler, geographic
 from tablekit.plot._drawing import canvas
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit.plot._drawing.canvas import evenly
+from tablekit.plot._data.thinning import evenly
 
 _DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 

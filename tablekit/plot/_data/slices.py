@@ -13,8 +13,9 @@ from tablekit._core.typing import Column, Labelled, Names
 from tablekit.models.results.observations import Box
 from tablekit.models.results.surface import Surface
 from tablekit.models.results.term import TermFit
-from tablekit.plot._content.rulers import Ruler, geographic
-from tablekit.plot._drawing.canvas import evenly, text
+from tablekit.plot._data.rulers import Ruler, geographic
+from tablekit.plot._data.thinning import evenly
+from tablekit.plot._drawing.canvas import text
 
 Smooth = Surface | TermFit
 _ROUNDING = 1e-9  # of an axis's range

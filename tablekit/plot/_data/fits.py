@@ -22,8 +22,8 @@ from tablekit.models.positions import Positions
 from tablekit.models.results.base import ModelFit
 from tablekit.models.results.observations import SIZE, Observations
 from tablekit.models.results.surface import Surface
-from tablekit.plot._content.reading import rows_of
-from tablekit.plot._content.rulers import Ruler
+from tablekit.plot._data.reading import rows_of
+from tablekit.plot._data.rulers import Ruler
 from tablekit.tables.fit import TableFit
 
 AnyFit = TableFit | ModelFit
