@@ -41,6 +41,7 @@ def curves(ax):
         lambda ax: tk.plot.biplot(tk.bilinear(TABLE), ax=ax),
         lambda ax: tk.plot.surface(TABLE, ax=ax),
         lambda ax: tk.plot.surface(TABLE, at={0: "$5 to $6"}, ax=ax),
+        lambda ax: tk.plot.terms(tk.additive(TABLE), "_$a$", ax=ax),
         curves,
     ],
 )

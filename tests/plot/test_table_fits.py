@@ -132,3 +132,35 @@ def test_bad_input():
 def test_the_biplot_says_that_a_component_was_shrunk_away():
     ax = tk.plot.biplot(tk.bilinear(TEMPS, 2, ridge=20))
     assert "shrunk" not in ax.get_xlabel() and "shrunk to zero" in ax.get_ylabel()
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_shares_are_of_what_the_effects_leave_in_the_cells(copies):
+    cells = TEMPS.to_pandas().stack()
+    fit = tk.bilinear(
+        pd.concat([cells + 3, cells - 3]) if copies == 2 else cells, 2, main="columns"
+    )
+    squares = np.linalg.svd(TEMPS.values - TEMPS.values.mean(axis=0), compute_uv=False) ** 2
+    ax = tk.plot.biplot(fit, ax=plt.subplots()[1])
+    assert ax.get_ylabel() == f"component 2 ({squares[1] / squares.sum():.1%} of variation)"
+
+
+def test_a_saved_fit_has_shares_of_its_product_and_column_vectors():
+    fit = pickle.loads(pickle.dumps(tk.bilinear(TEMPS, 2)))
+    ax = tk.plot.biplot(fit, ax=plt.subplots()[1])
+    assert f"{fit.d[0] ** 2 / (fit.d @ fit.d):.1%} of the product" in ax.get_xlabel()
+    assert_allclose(np.sort(ax.collections[2].U), np.sort(fit.scores()[1][:, 0]))
+
+
+def test_each_corner_of_the_polygon_wins_in_its_sector():
+    fit = tk.bilinear(np.random.default_rng(0).normal(size=(15, 40)), 2, main="columns")
+    ax, (rows, columns) = tk.plot.biplot(fit, winners=True, ax=plt.subplots()[1]), fit.scores()
+    corners = ax.lines[0].get_xydata()[:-1]
+    borders = np.array([np.arctan2(*ray[1, ::-1]) for ray in ax.collections[3].get_segments()])
+    # Anticlockwise, a corner's sector ends at its own border.
+    sectors = ((borders - np.arctan2(*columns.T[::-1])[:, None]) % (2 * np.pi)).argmin(axis=1)
+    assert_allclose(corners[sectors], rows[fit.fitted().argmax(axis=0)])
+    with pytest.raises(ValueError, match="two components"):
+        tk.plot.biplot(fit, components=1, winners=True)
+    with pytest.raises(ValueError, match="one line"):
+        tk.plot.biplot(tk.bilinear(TEMPS, 2, ridge=20), winners=True)

@@ -8,7 +8,7 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.typing import Labels
 from tablekit.plot._data.rulers import Ruler
-from tablekit.plot._data.thinning import with_tails
+from tablekit.plot._data.thinning import counted, with_tails
 
 MOST_NAMED = 30  # levels that each have a line of text
 _MOST_UNSORTED = 12  # levels that can be compared in their own order, as months are
@@ -60,8 +60,8 @@ def arranged(
     elif len(values) > _MOST_UNSORTED:
         kept = kept[np.argsort(-values[kept], kind="stable")]
     places = ruler.levels[kept] if layout == "along" else 1.0 + np.arange(len(kept))
-    if left_out := len(values) - len(kept):
-        title += f" ({left_out:,} of {len(values):,} undetermined)"
+    if 0 < len(kept) < len(values):
+        title = counted(title, len(kept), len(values))
     if layout == "ranked":
         shown = with_tails(len(kept), _MOST_RANKS)
         kept, places = kept[shown], places[shown]

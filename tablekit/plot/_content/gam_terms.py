@@ -19,7 +19,7 @@ from tablekit.plot._content.fields import Field
 from tablekit.plot._data import rulers, slices
 from tablekit.plot._data.rulers import Ruler
 from tablekit.plot._data.slices import Slice
-from tablekit.plot._data.thinning import evenly
+from tablekit.plot._data.thinning import counted, evenly
 
 Panel = Effects | Curves | Field
 
@@ -58,7 +58,7 @@ def panels_of(term: TermFit, request: Request) -> list[Panel]:
     # The levels' maps are there to be compared.
     maps, count = cast(list[Field], panels), len(own[-1].levels)
     colours = max((one.colours for one in maps), key=lambda colours: colours.high)
-    return [m._replace(title=_counted(m.title, len(maps), count), colours=colours) for m in maps]
+    return [m._replace(title=counted(m.title, len(maps), count), colours=colours) for m in maps]
 
 
 def _covering(ruler: Ruler, x: Array) -> Ruler:
@@ -113,13 +113,9 @@ def _random_curves(
     if points:
         # A group is told by its first label; those of a `by` only sort the groups into strata.
         curves = [_trimmed(c, points[0], points[1] == code) for c, code in zip(curves, groups[0])]
-    title = _counted(term.name, len(shown), len(labels))
+    title = counted(term.name, len(shown), len(labels))
     rug = points[0] if points else x[:0]
     return Curves(title, _quantity(term, request), own[0], curves, own[1], rug=rug)
-
-
-def _counted(title: str, shown: int, count: int) -> str:
-    return title if shown == count else f"{title} ({shown:,} of {count:,})"
 
 
 def _trimmed(curve: Curve, x: Array, own: Array) -> Curve:
@@ -164,7 +160,7 @@ def _smooth(term: TermFit, cut: Slice, points: Sequence[Array], request: Request
         by = replace(by, levels=by.levels[evenly(count, _MOST_CURVES)])
         cut = Slice([by if a == axis else ruler for a, ruler in enumerate(cut.rulers)], cut.held)
         title, level = (
-            _counted(title, len(by.levels), count),
+            counted(title, len(by.levels), count),
             None if count > _MOST_BANDS else level,
         )
     curves = curves_of(term, cut, along, level)

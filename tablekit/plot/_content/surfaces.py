@@ -6,7 +6,6 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.losses.links import Log
-from tablekit._core.sources.blocks import Block
 from tablekit._core.table import Table
 from tablekit.models.results.observations import Box, Observations
 from tablekit.models.results.surface import Surface
@@ -15,7 +14,7 @@ from tablekit.plot._content import fields, scales
 from tablekit.plot._content.curves import Curve, Curves, axis_of_curves, curves_of, factor_of
 from tablekit.plot._content.fields import Field
 from tablekit.plot._data import fits
-from tablekit.plot._data.reading import cell_means, rows_of
+from tablekit.plot._data.reading import cell_means, per_unit_exposure, rows_of
 from tablekit.plot._data.rulers import is_gridded
 from tablekit.plot._data.slices import NEAR, Evaluation, Slice, positions
 
@@ -86,14 +85,10 @@ def _field(fit: Surface, given: fits.Given, cut: Slice, view: View, name: str) -
     return Field(cut.title, name, cells, colours, () if gridded else fields.sites_of(points))
 
 
-def _rates(block: Block, out: Array) -> None:
-    out[...] = block.values if block.exposure is None else block.values / block.exposure
-
-
 def table_picture(
     table: Table, cut: Slice, log: bool | None, pixels: tuple[int, int]
 ) -> Curves | Field:
-    rates = table._source.exposure is not None
+    table, rates = per_unit_exposure(table)
     name = "rate" if rates else "value"
 
     def use_log(values: Array) -> bool:
@@ -103,11 +98,11 @@ def table_picture(
         ruler = cut.rulers[cut.free[0]]
         held = {a: np.flatnonzero(cut.rulers[a].levels == x) for a, x in cut.held.items()}
         rows = rows_of(table, within={axis: (own[0], own[0]) for axis, own in held.items()})
-        _rates(rows, y := np.empty(len(rows.values)))
+        y = rows.values
         dots = Curve("data", y[:0], y[:0], data=(ruler.levels[rows.codes[ruler.axis]], y))
         return Curves(cut.title, name, ruler, [dots], log=use_log(y))
     bins = fields.bins_for(table, cut, pixels)
-    values = cell_means(table, bins.slots, _rates if rates else None).squeeze(tuple(cut.held))
+    values = cell_means(table, bins.slots).squeeze(tuple(cut.held))
     cells = fields.upright(cut, bins.edges, values, True)[0]
     colours = scales.sequential(values, use_log(values))
     return Field(cut.title, f"mean {name}" if bins.merged else name, cells, colours)

@@ -1,7 +1,7 @@
 """One way to ask any kind of fit for its family and its observations.
 
 A `TableFit` has no public member for these, nor has any fit for residuals block by block. So this
-module, unlike the rest, reaches beneath the public ones.
+module reaches beneath the public ones, that the pictures need not.
 """
 
 from typing import NamedTuple

@@ -20,6 +20,20 @@ def rows_of(table: Table, size: int = SIZE, within: Box | None = None) -> CodedB
     return sample_rows(Positions(table, None), size, count_workers(None), within)
 
 
+def per_unit_exposure(table: Table) -> tuple[Table, bool]:
+    """Counts as rates, weighted so that their mean is a ratio of sums; and whether they were."""
+
+    def rates(block: Block) -> Block:
+        assert block.exposure is not None
+        weights = block.exposure if block.weights is None else block.exposure * block.weights
+        with np.errstate(all="ignore"):  # an exposure of zero marks a missing cell
+            return block._replace(values=block.values / block.exposure, weights=weights)
+
+    if table._source.exposure is None:
+        return table, False
+    return Table._of(table._source.through(rates, weighted=True), table._axes), True
+
+
 def _values(block: Block, write: Writer | None) -> Array:
     """The data, or what `write` makes of them where they are present."""
     if write is None:

@@ -29,3 +29,8 @@ def with_largest(sizes: Array) -> Array:
         return np.arange(len(sizes))
     sample = fixed_rng().choice(len(sizes), MOST_DOTS - _LARGEST, replace=False)
     return np.union1d(sample, np.argpartition(-sizes, _LARGEST)[:_LARGEST])
+
+
+def counted(title: str, shown: int, count: int) -> str:
+    """A title that owns up to what is left out."""
+    return title if shown == count else f"{title} ({shown:,} of {count:,})"
