@@ -67,6 +67,17 @@ def test_counts_show_deviance_residuals_and_ages_run_upwards(fit):
     assert_allclose(ax.get_ylim(), [-2.5, 97.5])
 
 
+def test_identifiers_are_evenly_spaced_and_still_run_upwards():
+    table = tk.Table(RNG.random((600, 2)), labels=[np.r_[:500, 10**5 : 10**6 : 9000], None])
+    ax = drawn(tk.plot.surface, table)
+    assert_allclose(ax.get_ylim(), [-0.5, 599.5])
+
+
+def test_the_callers_log_axis_is_kept():
+    ax = plt.subplots(subplot_kw={"xscale": "log"})[1]
+    assert tk.plot.surface(SMOOTH, at={"age": 50}, ax=ax).get_xscale() == "log"
+
+
 def test_a_cube_is_sliced_to_a_map():
     labels = {"time": [1, 2, 3], "Lon": [0, 10, 20, 30], "Lat": [70, 60, 50]}
     cube = tk.Table(RNG.normal(size=(3, 4, 3)), labels=labels)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _LATITUDE, _LONGITUDE = {"lat", "latitude"}, {"lon", "long", "lng", "longitude"}
 _ROW, _COLUMN = {"row"}, {"col", "column"}
+_MANY, _CLUMPED = 500, 4  # numbers drawn at random have a mean gap of 1.44 medians
+_LONG = 1e4  # from which numbers are too wide for the usual count of ticks
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +47,7 @@ class Ruler(Domain):
     def mark(self, axis: Axis) -> None:
         """Name and tick an axis of a picture."""
         axis.set_label_text(self.name, **PLAIN)
+        ticker = import_module("matplotlib.ticker")
         if (labels := self.labels) is not None:
             from tablekit.plot._drawing.labels import label_ticks  # needs Matplotlib
 
@@ -56,8 +59,10 @@ class Ruler(Domain):
             locator = dates.AutoDateLocator(self.zone, minticks=3, maxticks=8)
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, self.zone))
-        elif len(self.levels) > 2 and (self.levels % 1 == 0).all():
-            axis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        elif len(self.levels) and isinstance(even := axis.get_major_locator(), ticker.MaxNLocator):
+            whole = len(self.levels) > 2 and not (self.levels % 1).any()
+            count = 4 if np.abs(self.levels).max() >= _LONG else "auto"
+            even.set_params(integer=whole, nbins=count)
 
 
 def of_labels(name: str, labels: Labels, axis: int = 0) -> Ruler:
@@ -69,8 +74,18 @@ def of_labels(name: str, labels: Labels, axis: int = 0) -> Ruler:
             pass
         else:
             if scale.labels is None and np.isfinite(levels).all():
+                if not scale.dated and _are_identifiers(levels):
+                    return replace(in_order(name, labels, axis), downward=False)
                 return Ruler(axis, levels, _scale=scale, name=name)
     return in_order(name, labels, axis)
+
+
+def _are_identifiers(levels: Array) -> bool:
+    """Many ascending whole numbers in clumps, most of which a true scale would crush."""
+    if len(levels) <= _MANY or (levels % 1).any():
+        return False
+    gaps = np.diff(levels)
+    return bool(gaps.min() > 0 and gaps.mean() > _CLUMPED * np.median(gaps))
 
 
 def in_order(name: str, labels: Labels, axis: int = 0) -> Ruler:
