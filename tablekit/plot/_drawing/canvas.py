@@ -13,7 +13,7 @@ from tablekit._core.checks import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.cm import ScalarMappable
+    from matplotlib.axis import Axis
     from matplotlib.collections import LineCollection, PathCollection
 
 GREY = "0.6"
@@ -25,7 +25,6 @@ LEGEND: dict[str, Any] = {  # above the axes, where it hides nothing
     "frameon": False,
     "fontsize": "small",
 }
-MOST_LINES = 30  # that can each have a label
 _LONGEST = 28  # characters of a label
 
 
@@ -44,7 +43,8 @@ def axes_for(ax: Axes | None) -> Axes:
 
 def text(label: object) -> str:
     """A label, cut in the middle if it is long: names often differ only at one end."""
-    whole, half = display.text(label), _LONGEST // 2
+    parts = label if isinstance(label, tuple) else [label]
+    whole, half = ", ".join(map(display.text, parts)), _LONGEST // 2
     return whole if len(whole) <= _LONGEST else f"{whole[: half - 1]}…{whole[-half:]}"
 
 
@@ -69,17 +69,26 @@ def dots(ax: Axes, x: Array, y: Array, **style: Any) -> PathCollection:
     return ax.scatter(x, y, size, **{"linewidths": 0, "rasterized": len(x) > 2000, **style})
 
 
-def colour_bar(ax: Axes, artist: ScalarMappable, name: str) -> None:
-    ax.figure.colorbar(artist, ax=ax).set_label(name, **PLAIN)
+def tick_logarithms(axis: Axis, low: float, high: float) -> None:
+    """Round numbers on a log axis, written out, and enough of them however short it is."""
+    ticker = import_module("matplotlib.ticker")
+    if high < 8 * low:
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_minor_locator(ticker.NullLocator())
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 500 * low else (1,)))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def add_lines(ax: Axes, lines: Sequence[Array], **style: Any) -> LineCollection:
+def add_lines(
+    ax: Axes, lines: Sequence[Array] | Array, autolim: bool = True, **style: Any
+) -> LineCollection:
     collection = import_module("matplotlib.collections").LineCollection(lines, **style)
-    ax.add_collection(collection)
+    ax.add_collection(collection, autolim)
     ax.autoscale_view()
     return collection
 
 
-def evenly(count: int, most: int) -> Array:
-    """At most so many of the positions below `count`, ends included."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+def band(ax: Axes, x: Array, low: Array, high: Array, colour: str) -> None:
+    ax.fill_between(x, low, high, color=colour, alpha=0.25, linewidth=0)

@@ -7,8 +7,8 @@ import numpy as np
 from tablekit._core.checks import EPS, Array
 from tablekit._core.table import Table
 from tablekit._core.typing import Labels
-from tablekit.plot._canvas import evenly
-from tablekit.plot._reading import cell_means
+from tablekit.plot._data.reading import cell_means
+from tablekit.plot._data.thinning import evenly
 from tablekit.tables.additive import additive
 from tablekit.tables.bilinear import bilinear
 from tablekit.tables.fit import TableFit
@@ -16,7 +16,7 @@ from tablekit.tables.polish.median_polish import median_polish
 
 _MOST_COLUMNS = 2000
 _MOST_LINES = 10_000
-_MOST_CELLS = 10**6
+_MOST_CELLS = 200_000  # a million take seconds to stroke, and look the same
 
 
 class Profile(NamedTuple):
