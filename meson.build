@@ -15,7 +15,8 @@ foreach folder : ['_core', '_core/labels', '_core/losses', '_core/reading', '_co
                   '_kernels', 'datasets', 'engine', 'engine/bordered', 'engine/levels',
                   'engine/correlated', 'engine/sizing', 'engine/solvers',
                   'linalg', 'models', 'models/gam',
-                  'models/results', 'plot', 'saving', 'tables', 'tables/inference',
+                  'models/results', 'plot', 'plot/_content', 'plot/_data', 'plot/_drawing',
+                  'saving', 'tables', 'tables/inference',
                   'tables/low_rank', 'tables/polish', 'terms']
   caches += folder / '__pycache__'
 endforeach

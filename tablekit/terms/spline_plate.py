@@ -67,6 +67,11 @@ class SplinePlate(Tensor):
     def penalty(self) -> TensorPenalty:
         return BendingEnergy(self.bases)
 
+    @property
+    def box(self) -> list[Array]:
+        """The ends of the data on each axis."""
+        return [basis.spec.knots[[2, -3]] for basis in self.bases]
+
 
 def padded_basis(k: int, axis: Placement, reach: float) -> AxisBasis:
     """With two of its knots beyond each end, out to `reach`, as a plate bends there too."""

@@ -167,6 +167,16 @@ def test_a_shape_that_does_not_bind_changes_nothing():
     assert free.edf == held.edf
 
 
+def test_a_shape_that_binds_leaves_the_variances_alone(rng):
+    data = {"x": rng.random(1000), "g": rng.integers(30, size=1000)}
+    y = rng.normal(3 * data["x"] + np.sin(14 * data["x"]) + rng.normal(size=30)[data["g"]], 0.2)
+    free, held = (
+        tk.gam(data, y, [tk.s("x", k=20, shape=own), tk.re("g")]) for own in (None, "increasing")
+    )
+    assert held.scale > 2 * free.scale
+    assert held["re(g)"].variance == pytest.approx(free["re(g)"].variance, rel=1e-6)
+
+
 def test_the_wrong_shape_gives_the_mean():
     y = np.random.default_rng(0).normal(FINE, 0.01)
     fit = tk.smooth_points(FINE, y, shape="decreasing")

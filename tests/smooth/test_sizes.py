@@ -136,7 +136,7 @@ def test_a_cycle_that_ar1_takes_for_noise_is_named_and_the_cure_works(rng, tmp_p
     with pytest.warns(tk.CorrelationWarning, match="Cyclic"):
         fit = tk.smooth_points(hour, y, correlation=tk.AR1(0))
     fit.save(tmp_path / "fit.npz")
-    assert "AR(1) does not explain" in str(tk.load(tmp_path / "fit.npz").summary())
+    assert "a cycle along" in str(tk.load(tmp_path / "fit.npz").summary())
     terms = [tk.s("hour"), tk.s("clock", basis=tk.Cyclic(period=(0, 24)))]
     cured = tk.gam({"hour": hour, "clock": hour % 24}, y, terms, correlation=tk.AR1("hour"))
     assert abs(cured.rho - 0.6) < 0.03 and np.std(cured.fitted() - truth) < 0.05

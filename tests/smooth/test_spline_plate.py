@@ -54,6 +54,7 @@ def test_it_saves_refits_and_has_slopes(points, tmp_path):
     assert isinstance(loaded, tk.ThinPlateFit) and str(loaded.summary()) == str(fit.summary())
     assert_allclose(loaded.interval(at), fit.interval(at))
     assert_allclose(fit.refit(2 * y).fitted(), 2 * fit.fitted(), atol=1e-8)
+    assert_allclose(loaded.domain[1].levels, [x[:, 1].min(), x[:, 1].max()])
     slopes = (fit.predict(at + np.array([1e-5, 0])) - fit.predict(at)) / 1e-5
     assert_allclose(fit.predict(at, derivative=(1, 0)), slopes, atol=1e-3)
     assert_allclose(fit.sample(at, 2000).std(axis=0), fit.standard_error(at), rtol=0.1)

@@ -243,5 +243,14 @@ class Solution:
         return squares + float(found.move @ (pushed - 2 * self.equations.rhs.ravel()))
 
     @property
+    def inflation(self) -> float:
+        """How many times the dispersion is that without the cone, at which `lam` was chosen."""
+        if not self.projection:
+            return 1.0
+        squares = self.equations.squares - self.explained - self.total_roughness
+        freedom = max(self.equations.n_obs - self.edf - self.lost(), 1e-6)
+        return self.dispersion * freedom / max(squares, 1e-300)
+
+    @property
     def dispersion(self) -> float:
         return self.squares / max(self.equations.n_obs - self.edf, 1e-6)

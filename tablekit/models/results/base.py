@@ -31,7 +31,7 @@ from tablekit.terms.coordinates import Scale
 _LEFT = {
     "detail": "finer detail than the automatic cap on k",
     "correlation": "correlated noise",
-    "cycle": "a pattern that AR(1) does not explain",
+    "cycle": "a cycle",
 }
 
 

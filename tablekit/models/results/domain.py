@@ -13,6 +13,7 @@ from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Factor
 from tablekit.terms.coordinates import Scale
 from tablekit.terms.random import Random
+from tablekit.terms.spline_plate import SplinePlate
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 from tablekit.terms.thin_plate import ThinPlate
@@ -89,7 +90,9 @@ def domains_of(term: Term, axes: Sequence[int], scales: Sequence[Scale]) -> list
     domains = []
     for i, axis in enumerate(axes):
         scale = scales[axis]
-        if i < len(bases):
+        if isinstance(term, SplinePlate):
+            domains.append(Domain(axis, term.box[i], smooth=True, _scale=scale))
+        elif i < len(bases):
             domains.append(_of_basis(bases[i], axis, scale))
         elif isinstance(term, ThinPlate):
             knots = term.basis.centre[i] + term.basis.span * term.basis.knots[i]

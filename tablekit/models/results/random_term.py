@@ -24,7 +24,7 @@ class _RandomFit(TermFit):
         """Strata x penalties."""
         fit = self._fit
         with serial_blas:
-            variances = fit._model.variance_components(fit._solution, fit.scale)
+            variances = fit._model.variance_components(fit._solution, fit.scale / fit._inflation)
         return variances[fit._model.lam_slices[self._index]].reshape(len(self._inner.strata), -1)
 
     @property

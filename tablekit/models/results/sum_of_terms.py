@@ -113,7 +113,8 @@ class SumOfTerms(ModelFit):
             change = self._variance_change()[:, chosen]
             parts.append(design.writer(change, levels, product_of_halves))
         if any(term.random for term in design.terms):
-            parts.append(new_levels.variances(design, self._lam_of_terms, levels))
+            lam = [own * self._inflation for own in self._lam_of_terms]
+            parts.append(new_levels.variances(design, lam, levels))
         write = beyond.widened(_added(parts), self._splines(design), levels)
         return self._leaving_open(write, positions, design)
 
@@ -123,6 +124,11 @@ class SumOfTerms(ModelFit):
         )
 
     @property
+    def _inflation(self) -> float:
+        """What a shape adds to the scale is no part of the variances."""
+        return 1.0 if self._family.known_scale else self._solution.inflation
+
+    @property
     def _lam_of_terms(self) -> list[Array]:
         shown = range(len(self._model.terms)) if self._shown is None else self._shown
         return [self._solution.lam[self._model.lam_slices[i]] for i in shown]
@@ -130,7 +136,7 @@ class SumOfTerms(ModelFit):
     def _drawn(self, positions: Positions, coef: Array, rng: np.random.Generator) -> Writer:
         design, parts = self._design(None), [self._evaluator(positions, None, coef)]
         if any(term.random for term in design.terms):
-            lam = [own / self.scale for own in self._lam_of_terms]
+            lam = [own * self._inflation / self.scale for own in self._lam_of_terms]
             parts.append(new_levels.draw(design, lam, positions.levels, rng))
         return beyond.bent(_added(parts), self._splines(design), positions.levels, self.scale, rng)
 
