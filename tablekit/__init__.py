@@ -23,6 +23,7 @@ from tablekit.tables.polish.grouped_fit import GroupedFit
 from tablekit.tables.polish.groups import median_polish_groups
 from tablekit.tables.polish.median_polish import median_polish
 from tablekit.tables.rank import RankSelection, select_rank
+from tablekit.tables.reports.forecast import Forecast
 
 if TYPE_CHECKING:
     from tablekit import plot
@@ -51,6 +52,7 @@ __all__ = [
     "DisconnectedWarning",
     "DispersionWarning",
     "Factor",
+    "Forecast",
     "GamFit",
     "GroupedFit",
     "Nonadditivity",

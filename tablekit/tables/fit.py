@@ -17,9 +17,11 @@ from tablekit.tables.canonical import MAINS
 from tablekit.tables.inference.fit import Inference
 from tablekit.tables.low_rank import solve as low_rank
 from tablekit.tables.model import OPEN, Model
+from tablekit.tables.reports.forecast import Forecast, forecast
+from tablekit.tables.reports.score_errors import score_errors
+from tablekit.tables.reports.scores import scores
+from tablekit.tables.reports.stability import stability
 from tablekit.tables.terms import Data
-
-_ROW_SHARE = {"symmetric": 0.5, "rows": 1.0, "columns": 0.0, "sum": 0.0}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -118,19 +120,64 @@ class TableFit(Inference):
 
         Parameters
         ----------
-        scaling : {"symmetric", "rows", "columns", "sum"}
+        scaling : {"symmetric", "rows", "columns", "sum", "mean"}
             Which side carries `d`: both, the rows or the columns. With ``"sum"`` the row scores
-            sum to one, as Lee and Carter's loadings do.
+            sum to one, as Lee and Carter's loadings do. With ``"mean"`` they average one: they
+            are Finlay and Wilkinson's slopes on the column index. Those two suit ``main="rows"``.
         """
-        share = _ROW_SHARE[checks.choice("scaling", scaling, _ROW_SHARE)]
-        u, v = self._vectors(0), self._vectors(1)
-        totals = np.nansum(u, axis=0) if scaling == "sum" else np.ones(len(self.d))
-        if (np.abs(totals) < 1e-8).any():
-            raise ValueError(
-                "scaling='sum' needs row vectors that do not sum to zero; fit main='rows'"
-            )
-        rows, columns = u * self.d**share / totals, v * self.d ** (1 - share) * totals
+        rows, columns = scores(self.d, (self._vectors(0), self._vectors(1)), scaling)
         return self._by_component(0, rows), self._by_component(1, columns)
+
+    def score_errors(self, scaling: str = "symmetric") -> tuple[Labelled, Labelled]:
+        """Linearised standard errors of ``scores(scaling)``, given any variances and ridge.
+
+        They hold for components that stand clear of the noise and of one another. A component
+        that the ridge has removed has NaN.
+
+        Examples
+        --------
+        >>> fit = tk.bilinear(tk.datasets.city_temperatures().T, main="rows")
+        >>> fit.scores("mean")[0][[0, -1], 0].round(2)
+        array([0.76, 1.35])
+        """
+        rows, columns = score_errors(self, (self._vectors(0), self._vectors(1)), scaling)
+        return self._by_component(0, rows), self._by_component(1, columns)
+
+    def stability(self, data: TableLike = None, *, exposure: TableLike = None) -> Report:
+        """How high each row is, and how steady across the columns, on the link scale.
+
+        The arguments are those of `fitted`. A saved fit needs `data`.
+
+        Returns
+        -------
+        Report
+            With columns ``level``; ``mean``, the row's fitted mean over all columns;
+            ``ecovalence``, Wricke's sum of its squared interactions in the table of cell means,
+            scaled up for the cells that it lacks; ``waas``, the mean of its absolute symmetric
+            scores, weighted by ``d**2``; and ``wins``, the number of columns in which it is
+            fitted highest.
+        """
+        return stability(self, data, exposure)
+
+    def forecast(self, steps: int, *, level: float = 0.95) -> Forecast:
+        """Later columns, if the column effects and scores follow a random walk with drift.
+
+        The intervals are for the expected value, or the rate per unit of exposure. They allow for
+        the walk, for the doubt about its drift and its variance, and for the noise in the fit.
+
+        Parameters
+        ----------
+        steps : int
+            How many columns to add. The labels of the columns must rise in even steps.
+        level : float
+            The probability of each interval.
+
+        Returns
+        -------
+        Forecast
+            With ``mean``, ``low`` and ``high``, each rows x `steps`.
+        """
+        return forecast(self, steps, level)
 
     def fitted(
         self, data: TableLike = None, *, exposure: TableLike = None, out: Writable | None = None
