@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Report
+from tablekit._core.losses.families import FAMILIES
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit._core.typing import Seed, TableLike
@@ -16,18 +17,20 @@ from tablekit.tables import cells
 from tablekit.tables.anova import gollob_df
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.least_squares import Design, NormalEquations
-from tablekit.tables.low_rank.alternation import Alternation, Run
+from tablekit.tables.low_rank.alternation import Alternation, Run, levels_of_zeros
 from tablekit.tables.low_rank.partial_svd import leading_components
 from tablekit.tables.low_rank.ridge_cv import validate
 from tablekit.tables.low_rank.search import Search
 from tablekit.tables.low_rank.solve import Options, largest_rank, two_way
+from tablekit.tables.permutation import next_component
 from tablekit.tables.terms import Data, Terms
 
 _DRAWS = 10_000
 _MOST = 50  # components that are examined unless more are asked for
 _LISTED = 8  # components that a small table reports even past the first that fails
 _PROBED = 12  # components that cross-validation fits at once, to see how far to look
-_METHODS = ("auto", "bootstrap", "gollob", "cross_validation")
+_AHEAD = 3  # components of counts that are tested past a failure, since each takes a fit
+_METHODS = ("auto", "bootstrap", "gollob", "permutation", "cross_validation")
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,10 +43,9 @@ class RankSelection:
 
     @property
     def pvalue(self) -> Array:
-        """For each component, from the bootstrap or Gollob's test; NaN under cross-validation."""
-        return self.evidence.columns.get(
-            "pvalue", np.full(len(self.evidence.component) - 1, np.nan)
-        )
+        """For each component, from its test; NaN under cross-validation."""
+        columns = self.evidence.columns
+        return columns.get("pvalue", np.full(len(columns["component"][1:]), np.nan))
 
     def __repr__(self) -> str:
         return f"RankSelection: rank {self.rank}, by {self.method}\n{self.evidence}"
@@ -53,6 +55,8 @@ def select_rank(
     table: TableLike,
     *,
     main: str = "both",
+    family: str = "gaussian",
+    exposure: TableLike = None,
     method: str = "auto",
     alpha: float = 0.05,
     max_rank: int | None = None,
@@ -65,17 +69,23 @@ def select_rank(
     ----------
     table : table_like
     main : {"both", "rows", "columns", "none"}
-    method : {"auto", "bootstrap", "gollob", "cross_validation"}
+    family : {"gaussian", "poisson"}
+        With ``"poisson"`` the components are those of the log rate. Counts may be overdispersed.
+    exposure : array_like, optional
+        What each count is a rate of.
+    method : {"auto", "bootstrap", "gollob", "permutation", "cross_validation"}
         The parametric bootstrap of Forkman and Piepho (2014) and Gollob's liberal F test need a
-        complete, balanced table, and recommend the last significant component. Cross-validation
-        takes any table, and accepts a rank if the held-out error falls
-        significantly. ``"auto"`` is the bootstrap where it applies.
+        complete, balanced table, and recommend the last significant component. So does
+        ``"permutation"``, which takes any table of counts and compares each fit's residuals with
+        the same shuffled. Cross-validation takes any table, and accepts a rank if the
+        held-out error falls significantly. ``"auto"`` is the bootstrap or the permutations where
+        they apply.
     alpha : float
         The level of each test. Those that follow a failure share a fifth of it.
     max_rank : int, optional
         The last component to examine; by default the 50th.
     rng : seed or Generator, optional
-        For the bootstrap.
+        For the bootstrap and the permutations.
     workers : int, optional
 
     Returns
@@ -87,12 +97,13 @@ def select_rank(
     >>> tk.select_rank(tk.datasets.bilinear_example()).pvalue[0] < 0.001
     np.True_
     """
-    options = Options(checks.choice("main", main, MAINS))
+    loss = FAMILIES[checks.choice("family", family, ("gaussian", "poisson"))]()
+    options = Options(checks.choice("main", main, MAINS), family=loss)
     checks.choice("method", method, _METHODS)
     alpha = checks.probability("alpha", alpha)
     max_rank = max_rank if max_rank is None else checks.integer("max_rank", max_rank, 0)
-    table = two_way(table)
-    refuse_if(table._source.exposure is not None, "exposure")
+    table = two_way(table, exposure=exposure)
+    refuse_if(table._source.exposure is not None and not loss.counts, "exposure")
     with table._naming_cells(), serial_blas:
         data = Data(table._source, count_workers(workers))
         return evidence(data, options, method, alpha, max_rank, rng)
@@ -106,6 +117,13 @@ def evidence(
     max_rank: int | None = None,
     rng: Seed = None,
 ) -> RankSelection:
+    counts = options.family.counts
+    if method in (("bootstrap", "gollob") if counts else ("permutation",)):
+        raise ValueError(
+            f"method={method!r} does not suit family={options.family.name!r}; use method='auto'"
+        )
+    if counts:
+        data = _without_levels_of_zeros(data, options)
     design, rng = Design.of(data), checks.generator(rng)
     levels = design.levels
     # The last possible component fits whatever is left, so nothing can test it.
@@ -114,7 +132,9 @@ def evidence(
     summary = None
     if design.n_obs >= math.prod(levels) and options.family.least_squares:
         summary = cells.summarise(data, design.n_obs)
-    if (
+    if counts and method != "cross_validation":
+        selection = _by_permutation(data, design, options, alpha, last, rng)
+    elif (
         method != "cross_validation"
         and summary
         and summary.weight
@@ -133,6 +153,47 @@ def evidence(
     if max_rank is None and selection.rank == _MOST < possible:
         checks.warn(f"all {_MOST} components examined are supported; raise select_rank's max_rank")
     return selection
+
+
+def _without_levels_of_zeros(data: Data, options: Options) -> Data:
+    list(data.source.map(lambda block: options.family.check(block, "table"), data.workers))
+    if not Design.of(data).mean:
+        raise ValueError("every count in table is zero, so there are no rates to fit")
+    # Such a level shows no interaction, whichever term of the model takes it to zero.
+    return data.without_levels(levels_of_zeros(data, (True, True), (0.0, 0.0)))
+
+
+def _level(alpha: float, k: int, rank: int, n_later: int) -> float:
+    """Past a failure, the later tests share a fifth of the level, so noise seldom passes."""
+    return alpha if k == rank else alpha / 5 / n_later
+
+
+def _pilot(base: Alternation, rank: int, max_iter: int) -> tuple[Run, Terms]:
+    problem = base.variant(rank=rank)
+    return Search(problem, max_iter).pilot(problem)
+
+
+def _by_permutation(
+    data: Data, design: Design, options: Options, alpha: float, last: int, rng: np.random.Generator
+) -> RankSelection:
+    base = Alternation(data, design, MAINS[options.main], 0, options.family)
+    rank, shares, pvalues = 0, [], []
+    for k in range(last):
+        level = _level(alpha, k, rank, _AHEAD)
+        share, pvalue, overdispersed = next_component(
+            _pilot(base, k, options.max_iter)[0], level, rng
+        )
+        shares.append(share)
+        pvalues.append(pvalue)
+        if pvalue <= level:
+            rank = k + 1
+        # Components can mask each other only if they are much of what is left, and that is more
+        # than the noise of counting.
+        elif k == rank + _AHEAD or not overdispersed or _AHEAD * share < 1 / 2:
+            break
+    components = np.arange(1, len(shares) + 1)
+    report = Report({"component": components, "statistic": shares, "pvalue": pvalues})
+    return RankSelection(rank, "permutation", report)
 
 
 def _by_tests(
@@ -187,8 +248,7 @@ def _by_tests(
             pvalue = special.fdtrc(df, noise_df, statistic)
         rows.append((math.sqrt(max(ss, 0) / weight), ss / max(total, 1e-300), statistic, pvalue))
         rest -= ss
-        # Past a failure, the later tests share a fifth of the level, so noise seldom passes.
-        if pvalue <= (alpha if k == rank else alpha / 5 / (last - rank - 1)):
+        if pvalue <= _level(alpha, k, rank, last - rank - 1):
             rank, failed = k + 1, 0.0
     rows = rows[: max(listed, rank + 1)]
     columns = dict(zip(("d", "share", "statistic", "pvalue"), np.reshape(rows, (-1, 4)).T))
@@ -236,10 +296,7 @@ def _by_cross_validation(
         data, design, MAINS[options.main], 0, options.family, shrinkage=options.shrinkage.ridges
     )
 
-    @cache
-    def pilot(rank: int) -> tuple[Run, Terms]:
-        problem = base.variant(rank=rank)
-        return Search(problem, options.max_iter).pilot(problem)
+    pilot = cache(partial(_pilot, base, max_iter=options.max_iter))
 
     # Components of like size look like noise until all are fitted. That takes this many or more.
     masking = design.n_obs / np.sqrt(design.levels).sum() ** 2 / 2

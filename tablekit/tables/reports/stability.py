@@ -12,7 +12,7 @@ from tablekit.tables.canonical import MAINS
 from tablekit.tables.inference.fit import Inference
 from tablekit.tables.least_squares import Design, NormalEquations
 from tablekit.tables.model import Model
-from tablekit.tables.reports.pooling import pooled
+from tablekit.tables.pooling import pooled
 from tablekit.tables.reports.regressions import coefficients, features
 from tablekit.tables.reports.requirements import determined, require_comparable
 from tablekit.tables.reports.winners import winners
