@@ -1,4 +1,4 @@
-"""Three small tables from Tom Minka's 2001 lecture on the bilinear extension, and a field trial."""
+"""Small data sets: three tables from Tom Minka's 2001 lecture, wheat trials and death rates."""
 
 import csv
 from importlib.resources import files
@@ -8,7 +8,14 @@ import numpy as np
 from tablekit._core.table import Table
 from tablekit._core.typing import Array
 
-__all__ = ["bilinear_example", "city_temperatures", "phones", "serpentine"]
+__all__ = [
+    "bilinear_example",
+    "city_temperatures",
+    "danish_mortality",
+    "phones",
+    "serpentine",
+    "winter_wheat",
+]
 
 
 def _rows(name: str) -> list[list[str]]:
@@ -22,6 +29,10 @@ def _read(name: str, axis_names: tuple[str, str]) -> Table:
         for axis in ([row[0] for row in rows], header[1:])
     ]
     return Table([list(map(float, row[1:])) for row in rows], labels=labels, names=axis_names)
+
+
+def _columns(name: str, kinds: dict[str, type]) -> dict[str, Array]:
+    return {key: np.array(list(map(kinds[key], values))) for key, *values in zip(*_rows(name))}
 
 
 def city_temperatures() -> Table:
@@ -50,6 +61,33 @@ def serpentine() -> dict[str, Array]:
     dict of arrays
         Each plot's ``col``, ``row``, ``rep`` (replicate), ``gen`` (variety) and ``yield``.
     """
-    kinds = {"col": int, "row": int, "rep": str, "gen": str, "yield": float}
-    columns = zip(*_rows("serpentine"))
-    return {name: np.array(list(map(kinds[name], values))) for name, *values in columns}
+    return _columns("serpentine", {"col": int, "row": int, "rep": str, "gen": str, "yield": float})
+
+
+def winter_wheat() -> dict[str, Array]:
+    """The mean yields of 18 varieties of winter wheat at nine sites in Ontario, in 1993.
+
+    From Yan and Kang (2003), by way of the R package agridat, under the MIT licence
+    (see ``winter_wheat.LICENSE`` in this package's folder).
+
+    Returns
+    -------
+    dict of arrays
+        ``gen`` (variety), ``env`` (site) and ``yield`` (tonnes per hectare).
+    """
+    return _columns("winter_wheat", {"gen": str, "env": str, "yield": float})
+
+
+def danish_mortality() -> dict[str, Array]:
+    """Deaths of Danish men aged 30 to 95, in each year from 1974 to 2012.
+
+    Own calculations based on data from Statistics Denmark, which allows reuse with credit
+    (see ``danish_mortality.LICENSE`` in this package's folder).
+
+    Returns
+    -------
+    dict of arrays
+        ``age``, ``year``, ``deaths`` and ``exposure``: the years lived, taken as the mean of the
+        numbers alive at that age at the start and the end of the year.
+    """
+    return _columns("danish_mortality", {"age": int, "year": int, "deaths": int, "exposure": float})

@@ -46,7 +46,7 @@ class _Residuals:
             residuals, weights, _ = fitted.working(block, problem.family)
             return block._replace(values=residuals, weights=weights, exposure=None)
 
-        cells = pooled(problem.data.through(linearised, weighted=True))
+        cells = pooled(problem.data).through(linearised, weighted=True)
         residuals, weights, *self.codes = cells.observations()
         self.pearson = float(weights @ residuals**2)
         self.freedom = len(weights) - problem.n_fitted

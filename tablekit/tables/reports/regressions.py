@@ -84,6 +84,11 @@ def _from_data(fit: Inference, axis: int, features: Array) -> tuple[Array, Array
 
 def _from_saved_sums(model: Model, errors: General, axis: int) -> tuple[Array, Array]:
     """Levels of one axis share no cell, so one product gives a column of every level's matrix."""
+    if any(term.smooth for term in errors.model.terms):
+        raise ValueError(
+            "forecast needs sums for each level, which a saved smooth fit lacks; "
+            "forecast before saving, or fit again"
+        )
     multipliers = [None] * MAINS[model.main][axis] + [(1 - axis, k) for k in range(model.n_kept)]
     terms, equations = [errors._selected(axis, by) for by in multipliers], errors.equations
     products = np.transpose([errors.model.times(equations.gram, own.sum(axis=0)) for own in terms])

@@ -1,5 +1,7 @@
 """What a fit must be, for a report on its rows and columns to mean anything."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tablekit._core.checks import Array
@@ -13,11 +15,8 @@ def determined(model: Model, axis: int) -> Array:
 
 
 def is_plain(fit: Inference) -> bool:
-    """Whether it is an unpenalised fit of a complete table, whose errors need no data."""
-    model = fit._model
-    complete = not fit._form and fit.n_obs == np.prod(fit._axes.shape, dtype=object)
-    penalised = model.ridge or (model.vectors and any(model.shrinkage))
-    return bool(complete and model.family.least_squares and not penalised)
+    """Whether it is an unpenalised fit of a complete table, whatever its main effects."""
+    return replace(fit, _model=fit._model._replace(main="both"))._is_balanced
 
 
 def require_comparable(fit: Inference, what: str) -> None:
