@@ -1,4 +1,4 @@
-"""Fit two small tables and smooth a large one. The pictures go to demo-output/."""
+"""Fit two small tables, a field trial and a large surface. The pictures go to demo-output/."""
 
 from pathlib import Path
 
@@ -30,6 +30,24 @@ def decompose(name, title, table):
     save(figure, name)
 
 
+def field_trial():
+    trial = tk.datasets.serpentine()
+    terms = [tk.te("row", "col"), tk.re("gen"), tk.re("row"), tk.re("col")]
+    fit = tk.gam(trial, "yield", terms)
+    print(f"== A wheat trial in an uneven field ==\n\n{fit.summary()}")
+    varieties = fit["re(gen)"]
+    means = varieties.means()
+    best = np.argsort(-means.mean)[:5]
+    print(
+        f"\nThe best varieties, adjusted for the field (heritability {varieties.heritability:.2f})"
+    )
+    print(tk.Report({name: column[best] for name, column in means.columns.items()}))
+    figure, axes = plt.subplots(2, 2, figsize=(13, 9), layout="constrained")
+    figure.suptitle("Wheat yield: the field's trend, the varieties, and what the machines left")
+    tk.plot.terms(fit, ax=axes.ravel())
+    save(figure, "field-trial")
+
+
 def smooth_elevation():
     with get_sample_data("jacksboro_fault_dem.npz") as sample:
         elevation = sample["elevation"]
@@ -48,4 +66,5 @@ if __name__ == "__main__":
     OUTPUT.mkdir(exist_ok=True)
     decompose("temperatures", "City temperatures", tk.datasets.city_temperatures())
     decompose("phones", "Telephones, on a log scale", np.log(tk.datasets.phones()))
+    field_trial()
     smooth_elevation()
