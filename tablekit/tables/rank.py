@@ -75,11 +75,10 @@ def select_rank(
         What each count is a rate of.
     method : {"auto", "bootstrap", "gollob", "permutation", "cross_validation"}
         The parametric bootstrap of Forkman and Piepho (2014) and Gollob's liberal F test need a
-        complete, balanced table, and recommend the last significant component. So does
-        ``"permutation"``, which takes any table of counts and compares each fit's residuals with
-        the same shuffled. Cross-validation takes any table, and accepts a rank if the
-        held-out error falls significantly. ``"auto"`` is the bootstrap or the permutations where
-        they apply.
+        complete, balanced table of measurements. The permutation test takes any table of counts.
+        All three recommend the last significant component. Cross-validation takes any table, and
+        accepts a rank if the held-out error falls significantly. ``"auto"`` is the bootstrap or
+        the permutation test where one applies.
     alpha : float
         The level of each test. Those that follow a failure share a fifth of it.
     max_rank : int, optional

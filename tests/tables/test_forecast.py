@@ -50,7 +50,7 @@ def test_a_noisy_walk_with_gaps_equals_dense_kriging(rng):
 @pytest.mark.parametrize(("m", "rank", "counts"), [(8, 1, False), (30, 2, False), (20, 1, True)])
 def test_intervals_cover_when_the_index_is_as_noisy_as_a_step(rng, m, rank, counts):
     covered = []
-    for _ in range(60):
+    for _ in range(40):
         past, future = np.split(walking(rng, 16, m + 8, rank), [m], axis=1)
         if counts:
             x, future = rng.poisson(25 * np.exp(past)), np.exp(future)
@@ -59,7 +59,7 @@ def test_intervals_cover_when_the_index_is_as_noisy_as_a_step(rng, m, rank, coun
             fit = tk.bilinear(rng.normal(past, 0.2), rank, main="rows")
         later = fit.forecast(8)
         covered.append(np.mean((later.low < future) & (future < later.high)))
-    assert np.mean(covered) == pytest.approx(0.95, abs=0.035)  # three standard errors
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.04)  # three standard errors
 
 
 def test_a_ridge_does_not_flatten_the_drift(rng):

@@ -1,6 +1,7 @@
 """Errors of scores, stability and forecasts, on every kind of fit and in every library."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -84,15 +85,16 @@ def test_a_large_saved_fit_says_what_it_lacks(rng):
     assert_allclose(pickle.loads(pickle.dumps(fit)).forecast(1).low, fit.forecast(1).low)
 
 
-@pytest.mark.parametrize("report", ["score_errors", "stability", "forecast"])
-def test_cells_that_leave_the_scores_open(report):
-    x, arguments = X.copy(), [1] * (report == "forecast")
+def test_cells_that_leave_the_scores_open():
+    x = X.copy()
     x[:4, 4:] = x[4:, :4] = np.nan
-    with pytest.warns(tk.DisconnectedWarning), pytest.raises(ValueError, match="each block by"):
-        getattr(tk.bilinear(x), report)(*arguments)
+    with pytest.warns(tk.DisconnectedWarning):
+        apart = tk.bilinear(x, main="rows", ridge=0)
     x[3, 4] = X[3, 4]
-    with pytest.raises(ValueError, match="overlap too little"):
-        getattr(tk.bilinear(x, main="rows", ridge=0), report)(*arguments)
+    for fit, cure in (apart, "each block by"), (tk.bilinear(x, main="rows", ridge=0), "lower rank"):
+        for report in fit.score_errors, fit.stability, partial(fit.forecast, 1):
+            with pytest.raises(ValueError, match=cure):
+                report()
 
 
 @pytest.mark.parametrize(
