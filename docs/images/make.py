@@ -14,7 +14,7 @@ from PIL import Image
 import tablekit as tk
 
 IMAGES = Path(__file__).parent
-PAGES = ("tutorial-tables", "tutorial-smoothing", "tutorial-gam", "plots")
+PAGES = ("tutorial-tables", "tutorial-smoothing", "tutorial-gam", "plots", "examples")
 PARTS = re.compile(r"^```python\n(.*?)^```|^!\[[^\]]*\]\(images/(.+?)\)", re.DOTALL | re.MULTILINE)
 LARGEST = 80_000  # bytes
 

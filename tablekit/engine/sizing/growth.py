@@ -120,7 +120,9 @@ class _Growth:
     def _follow_fast_waves(self) -> bool:
         """REML charges a fast wave for all the slower ones that come with it; GCV does not."""
         alone = sum(sizer.term.n_lam > 0 for sizer in self.sizers) == 1
-        if not (alone and self.fitted.solution.exact) or self.settings.correlation is not None:
+        # With AR1, or an estimated dispersion, that pattern has been taken for noise already.
+        plain = self.settings.correlation is None and not self.freed
+        if not (alone and plain and self.fitted.solution.exact):
             return False
         settings = replace(self.settings, method="gcv")
         fitted = self._fit(settings)
