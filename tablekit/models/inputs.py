@@ -24,7 +24,7 @@ from tablekit.engine.least_squares import Settings
 from tablekit.engine.solvers import SOLVERS
 from tablekit.models.positions import Columns, Positions, points_source
 from tablekit.terms.bases import Basis, Cubic, Cyclic, Factor, PSpline, resized
-from tablekit.terms.coordinates import Scale, as_numbers, by_label, scale_of_column
+from tablekit.terms.coordinates import Scale, locate_levels, scale_of_column
 
 _MOST_DISTINCT = 2**22  # coordinates that come back from a cluster to place the knots
 
@@ -99,21 +99,9 @@ def locate_table(table: Table, specs: Sequence[Basis], coords: PerAxis, workers:
     for axis, (spec, given) in enumerate(
         zip(specs, axes.per_axis("coords", coords, of_arrays=True))
     ):
-        labels, title = axes.labels[axis], axes.title(axis)
+        x, scale = locate_levels(axes, axis, given, isinstance(spec, Factor))
         if given is not None:
-            x, scale = _given_coordinates(axes, axis, given)
             table = table._guarding(traces_of(given))
-        elif labels is None:
-            x, scale = np.arange(float(axes.shape[axis])), Scale()
-        elif not isinstance(spec, Factor):
-            x, scale = scale_of_column(labels, False, f"the labels of {title}")
-        if isinstance(spec, Factor):
-            x, scale = np.arange(float(axes.shape[axis])), by_label(axes.levels(axis), True)
-        if not np.isfinite(x).all():
-            place = int(np.isfinite(x).argmin())
-            raise ValueError(
-                f"{title} has the coordinate {x[place]} at position {place}; it must be finite"
-            )
         levels.append(x)
         scales.append(scale)
     distinct = list(map(_sorted_distinct, levels))
@@ -121,23 +109,6 @@ def locate_table(table: Table, specs: Sequence[Basis], coords: PerAxis, workers:
         if isinstance(spec, Factor):
             distinct[axis] = _observed_levels(table._source, axis, workers)
     return Located(Positions(table, levels), scales, distinct)
-
-
-def _given_coordinates(axes: Axes, axis: int, given: Column) -> tuple[Array, Scale]:
-    x, dated, zone = as_numbers(given, f"coords for {axes.title(axis)}")
-    if len(x) != axes.shape[axis]:
-        raise ValueError(
-            f"coords has {len(x)} entries for {axes.title(axis)}, "
-            f"which has {axes.shape[axis]} levels"
-        )
-    labels = axes.labels[axis]
-    if checks.is_from(given, "pandas", "Series") and not checks.is_from(
-        given.index, "pandas", "RangeIndex"
-    ):
-        own = Axes(x.shape, (labels,), (axes.names[axis],))
-        x = own.aligned(x, Axes(x.shape, (given.index,), (None,)), "coords")
-    x = x.copy()  # the caller may go on to change the array
-    return x, Scale(dated, labels, x, zone=zone)
 
 
 def _observed_levels(source: Source, axis: int, workers: int) -> Array:

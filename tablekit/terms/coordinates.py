@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core.checks import Array, is_from
 from tablekit._core.labels import times
-from tablekit._core.labels.axes import OrderedLabels, as_labels, find_labels, shown
+from tablekit._core.labels.axes import Axes, OrderedLabels, as_labels, find_labels, shown
 from tablekit._core.labels.frames import arrow_dictionary, arrow_series, as_series, narwhals
 from tablekit._core.reading.long import categories_of, encode, numbers_of
 from tablekit._core.sources.blocks import as_floats
@@ -196,3 +196,37 @@ def scale_of_column(values: Column, factor: bool, argument: str) -> tuple[Array,
     else:
         scale = by_label(encode(values, argument).levels, factor)
     return scale._replace(by_label=True).read(values, argument), scale
+
+
+def locate_levels(axes: Axes, axis: int, given: Column, factor: bool) -> tuple[Array, Scale]:
+    """Where the levels of a table's axis lie: as `given`, by their labels, or by position."""
+    labels, title = axes.labels[axis], axes.title(axis)
+    if given is not None:
+        x, scale = _given_coordinates(axes, axis, given)
+    elif labels is None:
+        x, scale = np.arange(float(axes.shape[axis])), Scale()
+    elif not factor:
+        x, scale = scale_of_column(labels, False, f"the labels of {title}")
+    if factor:
+        x, scale = np.arange(float(axes.shape[axis])), by_label(axes.levels(axis), True)
+    if not np.isfinite(x).all():
+        place = int(np.isfinite(x).argmin())
+        raise ValueError(
+            f"{title} has the coordinate {x[place]} at position {place}; it must be finite"
+        )
+    return x, scale
+
+
+def _given_coordinates(axes: Axes, axis: int, given: Column) -> tuple[Array, Scale]:
+    x, dated, zone = as_numbers(given, f"coords for {axes.title(axis)}")
+    if len(x) != axes.shape[axis]:
+        raise ValueError(
+            f"coords has {len(x)} entries for {axes.title(axis)}, "
+            f"which has {axes.shape[axis]} levels"
+        )
+    labels = axes.labels[axis]
+    if is_from(given, "pandas", "Series") and not is_from(given.index, "pandas", "RangeIndex"):
+        own = Axes(x.shape, (labels,), (axes.names[axis],))
+        x = own.aligned(x, Axes(x.shape, (given.index,), (None,)), "coords")
+    x = x.copy()  # the caller may go on to change the array
+    return x, Scale(dated, labels, x, zone=zone)
