@@ -110,6 +110,52 @@ def ranking(shape, rank, pattern="complete"):
     return scenario
 
 
+def _waves(rng, n, count):
+    """Random curves, each of five cosines whose sizes fall with their frequency."""
+    frequencies = np.arange(1, 6)[:, None]
+    angles = np.pi * frequencies * np.linspace(0, 1, n) + rng.uniform(0, 7, (count, 5, 1))
+    return np.sum(rng.normal(size=(count, 5, 1)) / frequencies * np.cos(angles), axis=1)
+
+
+def curves(rng, shape, pattern=0.3, main="both", rank=1, size=0.3, rough=(), mean=None):
+    """Terms of root mean square `size` in unit noise, or in the log of counts about `mean`.
+
+    They are smooth except along the `rough` axes. `pattern` may be the share of holes.
+    """
+    has, effects, factors = problems.MAINS[main], [], []
+    for axis, n in enumerate(shape):
+        draws = rng.normal(size=(rank + 1, n)) if axis in rough else _waves(rng, n, rank + 1)
+        effects.append(has[axis] * size * draws[0] / draws[0].std())
+        draws = draws[1:].T - has[1 - axis] * draws[1:].mean(axis=1)
+        factors.append(np.linalg.qr(draws)[0].T * n**0.5)
+    factors[0] *= size * 0.7 ** np.arange(rank)[:, None]
+    options = {"main": main}
+    if mean:
+        options |= {"family": "poisson", "exposure": np.full(shape, float(mean))}
+    problem = problems.Problem(None, rank, options, effects, factors)
+    table = rng.poisson(mean * np.exp(problem.truth)) if mean else rng.normal(problem.truth)
+    named = isinstance(pattern, str)
+    seen = problems.observed(pattern, rng, *shape) if named else rng.random(shape) >= pattern
+    return problem._replace(table=np.where(seen, table, np.nan))
+
+
+def spare_component(rng, shape, **options):
+    return curves(rng, shape, **options)._replace(rank=2)
+
+
+def smoothing(draw, *arguments, smooth=True, most=1.1, **options):
+    """The error is set against the plain fit's, and is wrong above the `most` times that."""
+
+    def scenario(rng):
+        problem = draw(rng, *arguments, **options)
+        ours = default_fit(problem._replace(options=problem.options | {"smooth": smooth}))[1]
+        oracle = Oracle(problem._replace(rank=len(problem.factors[0])))
+        ratio = oracle.error(ours) / oracle.error(default_fit(problem)[1])
+        return Outcome(ratio, ratio > most)
+
+    return scenario
+
+
 SCENARIOS = {
     "few holes, 20 x 10": fitting(measurements, (20, 10), "few", size=3),
     "few holes, 20 x 10, weak": fitting(measurements, (20, 10), "few", size=0.6),
@@ -176,4 +222,24 @@ SCENARIOS = {
     "rank 4 of 20 x 10": ranking((20, 10), 4),
     "rank 4 of 30 x 15, holes": ranking((30, 15), 4, "few"),
     "rank 2 of a band": ranking((60, 40), 2, "wide band"),
+    "smooth factors, 200 x 150": smoothing(curves, (200, 150), most=0.3),
+    "smooth factors, 300 x 100, rank 2": smoothing(curves, (300, 100), rank=2, most=0.3),
+    "smooth factors, 400 x 300, rank 3": smoothing(curves, (400, 300), rank=3, most=0.3),
+    "smooth factors, 500 x 60, none": smoothing(curves, (500, 60), main="none", most=0.3),
+    "smooth factors, 200 x 150, faint": smoothing(curves, (200, 150), size=0.12, most=0.3),
+    "smooth factors, rank too high": smoothing(spare_component, (200, 150), most=0.3),
+    "smooth factors, 100 x 60": smoothing(curves, (100, 60)),
+    "smooth factors, 30 x 20, rank 2": smoothing(curves, (30, 20), rank=2, size=0.7),
+    "smooth factors, rows only": smoothing(curves, (200, 30), rank=2, rough=[1], smooth=0),
+    "smooth factors, wide band": smoothing(curves, (100, 60), "wide band", size=1),
+    "smooth factors, counts near 1": smoothing(curves, (100, 60), mean=1),
+    "smooth factors, deaths among 28,000": smoothing(population, 28e3),
+    "smooth ages, deaths among 28,000": smoothing(population, 28e3, smooth=0),
+    "rough factors, 200 x 150": smoothing(curves, (200, 150), rough=[0, 1]),
+    "rough factors, 100 x 60, weak": smoothing(curves, (100, 60), rough=[0, 1]),
+    "rough factors, 100 x 60, rank 2": smoothing(curves, (100, 60), rank=2, size=0.6, rough=[0, 1]),
+    "rough factors, 60 x 40, rank 3": smoothing(curves, (60, 40), rank=3, size=3, rough=[0, 1]),
+    "rough factors, 30 x 20": smoothing(curves, (30, 20), size=1, rough=[0, 1]),
+    "rough factors, none": smoothing(curves, (100, 60), main="none", size=0.5, rough=[0, 1]),
+    "rough factors, counts": smoothing(curves, (60, 40), main="rows", rough=[0, 1], mean=5),
 }

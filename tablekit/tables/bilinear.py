@@ -6,7 +6,7 @@ from tablekit._core.losses.families import FAMILIES
 from tablekit._core.losses.robust import Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
-from tablekit._core.typing import TableLike
+from tablekit._core.typing import PerAxis, TableLike
 from tablekit.tables.additive import RandomAxes, random_axes
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.fit import TableFit
@@ -14,6 +14,7 @@ from tablekit.tables.low_rank.alternation import levels_of_zeros
 from tablekit.tables.low_rank.shrinkage import of_main_effects
 from tablekit.tables.low_rank.solve import MAX_ITER, TOL, Options, solve, two_way
 from tablekit.tables.rank import evidence
+from tablekit.tables.smooth_axes import Smooth, read_smooth
 from tablekit.tables.terms import Data
 
 
@@ -22,6 +23,8 @@ def bilinear(
     rank: int | str = 1,
     *,
     main: str = "both",
+    smooth: Smooth = None,
+    coords: PerAxis = None,
     random: RandomAxes = None,
     weights: TableLike = None,
     ridge: float | str = "auto",
@@ -47,6 +50,12 @@ def bilinear(
         The number of products. ``"auto"`` asks `select_rank`.
     main : {"both", "rows", "columns", "none"}
         Which main effects are in the model: AMMI, Lee-Carter, GGE, or a plain SVD without `m`.
+    smooth : bool, names or numbers of axes, or dict, optional
+        The axes whose effects and vectors are penalised splines: True for both, or a dict from
+        axis to basis. The default basis is `Cubic`, with a knot at each level. Each curve's `lam`
+        is chosen by REML, and the penalties take the place of `ridge`.
+    coords : array_like, per axis, optional
+        Where the levels of a smooth axis lie, as in `smooth_table`.
     random : bool, or names or numbers of axes, optional
         The axes whose main effects are random, as in `additive`; True for all that `main` has.
     weights : array_like, optional
@@ -97,6 +106,11 @@ def bilinear(
         title = table._axes.title(lacking.index(True))
         raise ValueError(f"main={main!r} gives {title} no effect that could be random; change main")
     chosen = [one and has for one, has in zip(chosen, MAINS[main])]
+    splines = read_smooth(table._axes, smooth, coords)
+    if any(splines) and any(chosen):
+        raise ValueError("random cannot be combined with smooth; leave one of them out")
+    if any(splines) and options.ridge is not None:
+        raise ValueError("a smooth fit's penalties take the place of ridge; leave ridge out")
     with table._naming_cells(), serial_blas, reporting(progress, "bilinear") as tick:
         if any(chosen):
             list(data.source.map(lambda block: options.family.check(block, "table"), data.workers))
@@ -110,7 +124,12 @@ def bilinear(
             checks.choice("rank", rank, ["auto"])
             rank = evidence(data, options).rank
         rank = checks.integer("rank", rank, 0)
-        solution = solve(data, rank, options, tick)
+        if any(splines):
+            from tablekit.tables.low_rank.smooth_solve import solve_smooth
+
+            solution = solve_smooth(data, rank, options, splines, tick)
+        else:
+            solution = solve(data, rank, options, tick)
     solution.components.warn()
     if solution.diverged:
         checks.warn(
@@ -119,7 +138,8 @@ def bilinear(
             checks.ConvergenceWarning,
         )
     elif not solution.converged:
-        checks.warn_unconverged("the bilinear fit", solution.n_iter, "raise max_iter or ridge")
+        cure = "raise max_iter or " + ("lower the rank" if any(splines) else "ridge")
+        checks.warn_unconverged("the bilinear fit", solution.n_iter, cure)
     return TableFit(
         _model=solution.model,
         converged=solution.converged,

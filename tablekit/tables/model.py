@@ -10,9 +10,16 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.families import Gaussian
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block
+from tablekit.tables.smooth_axes import SmoothAxis
 from tablekit.tables.terms import Evaluator, Terms
 
 OPEN = 1e-5  # a random null vector that exceeds this marks what the data leave open
+
+
+class Smoothness(NamedTuple):
+    axes: Sequence[SmoothAxis | None]
+    lam: Array  # for each axis: that of its effect, then of each vector
+    edf: float
 
 
 class Model(NamedTuple):
@@ -28,6 +35,7 @@ class Model(NamedTuple):
     # If any axis is random, for each: NaN and zero if it is fixed.
     variances: tuple[float, ...] = ()
     shrinkage: tuple[float, ...] = ()  # the ridge on its effects
+    smoothness: Smoothness | None = None
 
     @property
     def terms(self) -> Terms:
@@ -46,8 +54,8 @@ class Model(NamedTuple):
 
     @property
     def n_kept(self) -> int:
-        """How many components the ridge has not shrunk to zero."""
-        return int(np.count_nonzero(self.d)) if self.ridge else len(self.d)
+        """How many components a penalty has not shrunk to zero."""
+        return int(np.count_nonzero(self.d)) if self.ridge or self.smoothness else len(self.d)
 
     def reported(self, axis: int, values: Array) -> Array:
         """Values by level (along their last axis), with NaN where the data leave them open."""

@@ -61,7 +61,9 @@ class Inference(Fit):
     def _is_balanced(self) -> bool:
         model, form = self._model, self._form
         whole = not form and self.n_obs == np.prod(self._axes.shape, dtype=object)
-        plain = not model.ridge and not (model.vectors and any(model.shrinkage))
+        plain = not (model.ridge or model.smoothness) and not (
+            model.vectors and any(model.shrinkage)
+        )
         return bool(whole and plain and model.family.least_squares and model.main == "both")
 
     @property
@@ -104,7 +106,10 @@ class Inference(Fit):
             model, data = self._model, self._finite_data()
             shrunk = model.ridge or any(model.shrinkage) or (model.vectors and model.undetermined)
             with serial_blas:
-                edf = np.nan if shrunk else n_parameters(model, data, self.n_components)
+                if model.smoothness:
+                    edf = model.smoothness.edf
+                else:
+                    edf = np.nan if shrunk else n_parameters(model, data, self.n_components)
                 if edf != edf and model.method != "median polish":
                     edf = self._errors.edf
                 self._known["statistics"] = Statistics.of(data, model, self.n_obs, edf)

@@ -18,7 +18,7 @@ from tablekit.tables.least_squares import Design, NormalEquations
 from tablekit.tables.polish import sweeps
 from tablekit.tables.terms import Data, Evaluator, Sums, Terms
 
-_LONGEST_STEP = 3.0  # on the log scale, beyond which Newton's step is no guide
+LONGEST_STEP = 3.0  # on the log scale, beyond which Newton's step is no guide
 
 RidgeRule = Callable[["Alternation", Array, float], float]  # of a point and its deviance
 lower_triangle = cache(np.tril_indices)
@@ -213,7 +213,7 @@ class Alternation:
             step += follows * step[0, there].mean() / max(1 - follows[0, there].mean(), EPS)
         if not self.family.linear:
             reach = np.abs(self.features(point, axis)).max(axis=1) @ np.abs(step)
-            step *= _LONGEST_STEP / np.maximum(reach, _LONGEST_STEP)
+            step *= LONGEST_STEP / np.maximum(reach, LONGEST_STEP)
         own += step
         return float(np.vdot(step, pulls))
 

@@ -74,6 +74,20 @@ def check_rank(rank: int, levels: Sequence[int], main: str) -> None:
     checks.require_memory(20 * rank * sum(levels), f"rank={rank}", "lower the rank")
 
 
+def with_finite_rates(
+    data: Data, family: Loss, mains: Sequence[bool], shrinkage: Sequence[float]
+) -> tuple[Data, list[Array]]:
+    """Checked counts, without the levels whose effect is minus infinity; and those levels."""
+    if family.linear:
+        return data, [np.zeros(n, bool) for n in data.source.shape]
+    list(data.source.map(lambda block: family.check(block, "table"), data.workers))
+    zeros = levels_of_zeros(data, mains, shrinkage)
+    data = data.without_levels(zeros)
+    if any(marks.any() for marks in zeros) and not data.sums(Terms.none(2), ()).n_obs:
+        raise ValueError("every count in table is zero, so there are no rates to fit")
+    return data, zeros
+
+
 def solve(
     data: Data, rank: int, options: Options, tick: Callable[[], None] = lambda: None
 ) -> Solution:
@@ -82,13 +96,7 @@ def solve(
     shrinkage, random = options.shrinkage, any(options.shrinkage.ridges)
     if family.least_squares and not random and (complete := complete_effects(source, data.workers)):
         return _by_svd(data, complete.terms, rank, options, tick)
-    zeros = [np.zeros(n, bool) for n in source.shape]
-    if not family.linear:
-        list(source.map(lambda block: family.check(block, "table"), data.workers))
-        zeros = levels_of_zeros(data, MAINS[main], shrinkage.ridges)
-        data = data.without_levels(zeros)
-        if any(marks.any() for marks in zeros) and not data.sums(Terms.none(2), ()).n_obs:
-            raise ValueError("every count in table is zero, so there are no rates to fit")
+    data, zeros = with_finite_rates(data, family, MAINS[main], shrinkage.ridges)
     design = Design.of(data)
     components = find_components(data.source, design.present, design.n_obs, data.workers)
     filled = least_filled(data, design)

@@ -1,0 +1,121 @@
+"""Fitting the bilinear model with smooth axes: its starts, and the form in which it is reported."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tablekit._core.checks import Array
+from tablekit.engine.least_squares import TOL
+from tablekit.tables.canonical import MAINS, centred, singular_form
+from tablekit.tables.connectivity import Components
+from tablekit.tables.least_squares import Design
+from tablekit.tables.low_rank.alternation import LONGEST_STEP, Alternation
+from tablekit.tables.low_rank.curves import Curves
+from tablekit.tables.low_rank.search import Search
+from tablekit.tables.low_rank.smoothing import Smoothing
+from tablekit.tables.low_rank.solve import Options, Solution, check_rank, with_finite_rates
+from tablekit.tables.model import Model, Smoothness
+from tablekit.tables.smooth_axes import SmoothAxis
+from tablekit.tables.terms import Data, Terms
+
+
+def solve_smooth(
+    data: Data,
+    rank: int,
+    options: Options,
+    axes: Sequence[SmoothAxis | None],
+    tick: Callable[[], None],
+) -> Solution:
+    mains, family, smooth = MAINS[options.main], options.family, [bool(one) for one in axes]
+    data, zeros = with_finite_rates(data, family, mains, smooth)
+    design = Design.of(data)
+    check_rank(rank, design.levels, options.main)
+    # The start has no splines to keep a level of zero counts finite, so it gets a light ridge.
+    held = [one * (not family.linear) / LONGEST_STEP**2 for one in smooth]
+    problem = Alternation(data, design, mains, rank, family, tick, held)
+    pilot, strong = Search(problem, options.max_iter).pilot(problem)
+    problem = problem.variant(family=pilot.problem.family)
+    starts = [problem.terms(pilot.point)]
+    if strong.rank < rank:
+        starts.append(_in_slow_waves(problem, strong, axes))
+    curves = [
+        Curves(one.basis, one.coordinates) if one else Curves.unordered(n)
+        for one, n in zip(axes, problem.shape)
+    ]
+    fits = [Smoothing(problem, curves, smooth, start) for start in starts]
+    for fit in fits if len(fits) > 1 else ():
+        fit.run(1.0, options.max_iter)
+    scale = min(fit.scale for fit in fits) if len(fits) > 1 else 1.0
+    best = min(fits, key=lambda fit: fit.deviance / scale + 2 * fit.edf)
+    best.run(options.tol, options.max_iter)
+    model = _reported(best, options.main, axes, zeros)
+    return Solution(model, design.n_obs, Components(1), best.converged, best.n_iter)
+
+
+def _slow_waves(axis: SmoothAxis, totals: Array, rank: int) -> Array:
+    """Rows of cosines along the order of the levels, orthonormal under their total weights."""
+    there = totals > 0
+    places = np.argsort(np.argsort(axis.coordinates[there], kind="stable")) + 0.5
+    count = min(math.isqrt(len(places)) + rank + 1, len(places))
+    roots, waves = np.sqrt(totals[there]), np.zeros((count, len(totals)))
+    cosines = np.cos(np.outer(places * np.pi / len(places), np.arange(count)))
+    waves[:, there] = np.linalg.qr(roots[:, None] * cosines)[0].T / roots
+    return waves
+
+
+def _in_slow_waves(problem: Alternation, strong: Terms, axes: Sequence[SmoothAxis | None]) -> Terms:
+    """The strong components, and the leading ones of what they leave among slow waves.
+
+    A smooth component that is lost in the noise of the whole table stands out among those.
+    """
+    totals, count = problem.baseline.design.totals, problem.rank - strong.rank
+    waves = [one and _slow_waves(one, own, problem.rank) for one, own in zip(axes, totals)]
+    along = int(axes[0] is None)
+    across, ours, theirs = 1 - along, waves[along], waves[1 - along]
+    assert isinstance(ours, np.ndarray)
+    pulls = problem.data.sums(strong, [across], ours, family=problem.family).pulls[0]
+    roots = np.sqrt(np.where(totals[across] > 0, totals[across], np.inf))
+    left, d, right = np.linalg.svd(pulls / roots if theirs is None else pulls @ theirs.T, False)
+    new = {
+        along: (left * d).T[:count] @ ours * totals[0].sum(),
+        across: right[:count] / roots if theirs is None else right[:count] @ theirs,
+    }
+    # Only the directions matter, and for counts a linearised size may be far too large.
+    factors = [np.vstack([strong.factors[axis], 0.1 * new[axis]]) for axis in (0, 1)]
+    effects = [
+        effect if own is None else own @ (effect * total) @ own
+        for effect, own, total in zip(strong.effects, waves, totals)
+    ]
+    return Terms(strong.overall, effects, factors)
+
+
+def _reported(
+    fit: Smoothing, main: str, axes: Sequence[SmoothAxis | None], zeros: Sequence[Array]
+) -> Model:
+    problem, counted = fit.problem, fit.counted
+    known = [own | bool(axis) for own, axis in zip(counted, axes)]
+    terms = centred(fit.terms, known, Components(1), counted)
+    d, vectors = singular_form(terms.factors, problem.mains, counted)
+    # As in the engine, so few standard errors count for nothing.
+    d[problem.mean_weight * d**2 <= TOL**2 * fit.scale] = 0
+    order = np.argsort(-(terms.factors[0] ** 2 @ counted[0]), kind="stable")
+    lam = fit.lam[:, [0, *(1 + order)]]
+    sides, fitted = [], list(axes)
+    for number, (axis, n, zero) in enumerate(zip(axes, problem.shape, zeros)):
+        side, coef = np.hsplit(np.vstack([terms.effects[number], vectors[number]]), [n])
+        side[:, ~known[number][:n]] = np.nan
+        side[0, zero], side[1:, zero] = -np.inf, 0
+        sides.append(np.ascontiguousarray(side))
+        fitted[number] = axis and axis._replace(coef=coef)
+        if problem.mains[number] and not axis:
+            lam[number, 0] = 0
+    return Model(
+        "robust bilinear" if problem.family.robust else "bilinear",
+        Terms(terms.overall, [side[0] for side in sides]),
+        d,
+        [side[1:] for side in sides],
+        main,
+        problem.family,
+        smoothness=Smoothness(fitted, lam, fit.edf),
+    )
