@@ -8,7 +8,17 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes
 from tablekit._kernels import polish
-from tablekit.saving.data import SavedAxis, SavedData, read_data, write_axis, write_data
+from tablekit.saving.bases import SavedBasis, read_basis, write_basis
+from tablekit.saving.data import (
+    SavedAxis,
+    SavedColumn,
+    SavedData,
+    read_column,
+    read_data,
+    write_axis,
+    write_column,
+    write_data,
+)
 from tablekit.saving.document import Members
 from tablekit.saving.families import SavedFamily, read_family, write_family
 from tablekit.saving.labels import SavedLabel, read_label, write_label
@@ -19,8 +29,9 @@ from tablekit.tables.inference.fit import Known
 from tablekit.tables.inference.general import General
 from tablekit.tables.inference.linear import columns_for, factors_of
 from tablekit.tables.inference.statistics import Statistics
-from tablekit.tables.model import Model
+from tablekit.tables.model import Model, Smoothness
 from tablekit.tables.polish.grouped_fit import GroupedFit
+from tablekit.tables.smooth_axes import SmoothAxis
 from tablekit.tables.terms import Terms
 
 
@@ -47,6 +58,19 @@ class SavedErrors(TypedDict):
     blocks: Sequence[Array]
 
 
+class SavedSmoothAxis(TypedDict):
+    basis: SavedBasis
+    coordinates: Array
+    column: SavedColumn
+    coef: Array
+
+
+class SavedSmoothness(TypedDict):
+    axes: list[SavedSmoothAxis | None]
+    lam: Array
+    edf: float
+
+
 class SavedTable(TypedDict):
     data: SavedData
     method: str
@@ -60,6 +84,7 @@ class SavedTable(TypedDict):
     open_effects: NotRequired[SavedEffects | None]
     variances: NotRequired[Sequence[float]]
     shrinkage: NotRequired[Sequence[float]]
+    smooth: NotRequired[SavedSmoothness]
     counts: NotRequired[Sequence[Array]]
     errors: NotRequired[SavedErrors]
     statistics: TableStatistics
@@ -92,6 +117,32 @@ def _read_effects(saved: SavedEffects) -> Terms:
     return Terms(saved["overall"], tuple(saved["effects"]), tuple(saved.get("factors", ())))
 
 
+def _write_smoothness(smoothness: Smoothness) -> SavedSmoothness:
+    def write(axis: SmoothAxis) -> SavedSmoothAxis:
+        return {
+            "basis": write_basis(axis.basis),
+            "coordinates": axis.coordinates,
+            "column": write_column(None, axis.scale),
+            "coef": axis.coef,
+        }
+
+    axes = [write(axis) if axis else None for axis in smoothness.axes]
+    return {"axes": axes, "lam": smoothness.lam, "edf": smoothness.edf}
+
+
+def _read_smoothness(saved: SavedSmoothness, model: Model) -> Smoothness:
+    def read(own: SavedSmoothAxis, size: int) -> SmoothAxis:
+        basis, x, coef = read_basis(own["basis"]), own["coordinates"], own["coef"]
+        # The kernels trust these sizes.
+        if (x.shape, coef.shape) != ((size,), (1 + len(model.d), basis.size)):
+            raise ValueError("the splines do not match the table")
+        return SmoothAxis(basis, x, read_column(own["column"]), coef)
+
+    pairs = zip(saved["axes"], map(len, model.mains.effects), strict=True)
+    axes = [read(own, size) if own else None for own, size in pairs]
+    return Smoothness(axes, saved["lam"], saved["edf"])
+
+
 def _write_errors(errors: General) -> Members:
     model, lam = errors.model, errors.lam
     parts = zip(model.terms, model.slices, model.lam_slices)
@@ -112,11 +163,13 @@ def _read_known(saved: SavedTable, model: Model) -> Known:
             own["edf"], own["scale"], own["deviance"], own["log_likelihood"]
         )
     if errors := saved.get("errors"):
-        columns = columns_for(len(model.mains.effects), model.n_kept)
+        columns = columns_for(len(model.mains.effects), model.n_kept + bool(model.smoothness))
         fitted = [read_term(term, columns) for term in errors["terms"]]
         linear, equations = read_bordered_sums(fitted, columns, errors["sums"], own["n_obs"])
         lam = np.concatenate([term.lam for term in fitted])
-        known["errors"] = General(linear, equations, lam, factors_of(model), errors["blocks"])
+        known["errors"] = General(
+            linear, equations, lam, factors_of(model), errors["blocks"], splines=model.smoothness
+        )
     return known
 
 
@@ -136,6 +189,7 @@ def write_table(fit: TableFit) -> Members:
         "open_effects": _write_effects(model.undetermined) if model.undetermined else None,
         "variances": model.variances or None,
         "shrinkage": model.shrinkage or None,
+        "smooth": _write_smoothness(model.smoothness) if model.smoothness else None,
         "counts": known.get("counts"),
         "errors": _write_errors(errors) if isinstance(errors, General) else None,
         "statistics": {
@@ -163,6 +217,8 @@ def read_table(saved: SavedTable) -> TableFit:
         variances=tuple(saved.get("variances", ())),
         shrinkage=tuple(saved.get("shrinkage", ())),
     )
+    if smooth := saved.get("smooth"):
+        model = model._replace(smoothness=_read_smoothness(smooth, model))
     statistics = saved["statistics"]
     return TableFit(
         _model=model,

@@ -28,7 +28,8 @@ from tablekit.tables.terms import Data
 class TableFit(Inference):
     """A fitted ``overall + row[i] + col[j] + sum(d * u[i] * v[j])``, or more effects for more axes.
 
-    A level without observations has NaN for its effect, or zero if its axis is random.
+    A level without observations has NaN for its effect, or zero if its axis is random. On a smooth
+    axis it has the splines' values.
 
     Attributes
     ----------
@@ -86,6 +87,16 @@ class TableFit(Inference):
         return self._model.ridge
 
     @property
+    def lam(self) -> tuple[Array, ...]:
+        """For each axis of a smooth fit: the penalty on its effect, then on each of its vectors.
+
+        It is NaN for an effect that `main` lacks. An axis that is not smooth has zero for its
+        effect, and a ridge for each vector. A fit without `smooth` has an empty tuple.
+        """
+        smoothness = self._model.smoothness
+        return tuple(map(frozen, smoothness.lam)) if smoothness else ()
+
+    @property
     def _counts(self) -> bool:
         return self._model.family.counts
 
@@ -94,7 +105,8 @@ class TableFit(Inference):
         """A note of the components that the ridge has removed, if there are any."""
         first, last = self._model.n_kept + 1, len(self.d)
         which = f"component {last}" if first == last else f"components {first} to {last}"
-        return f"the ridge has shrunk {which} to zero" if first <= last else ""
+        penalty = "penalty" if self._model.smoothness else "ridge"
+        return f"the {penalty} has shrunk {which} to zero" if first <= last else ""
 
     def _effect(self, axis: int) -> Labelled:
         if axis >= len(self._axes.shape):
@@ -234,6 +246,11 @@ class TableFit(Inference):
         Report
             With columns ``term``, ``df``, ``ss``, ``ms``, ``statistic`` and ``pvalue``.
         """
+        if self._model.smoothness:
+            raise ValueError(
+                "anova counts a parameter for each level, which a smooth fit does not spend; "
+                "compare fits by aic, or fit without smooth"
+            )
         table = self._data(data, exposure, weighted=True)
         names = [self._axes.name(axis) for axis in range(len(table.shape))]
         with table._naming_cells(), serial_blas:
@@ -251,6 +268,7 @@ class TableFit(Inference):
         if self._has_errors and not model.family.known_scale:
             linear = model.family.linear
             facts["residual sd" if linear else "dispersion"] = text(self.scale ** (1 - linear / 2))
+        facts["edf"] = text(model.smoothness.edf) if model.smoothness else ""
         facts["theta"] = text(self.theta) * (self.theta is not None)
         facts["note"] = "variances and errors rest on random probes" * (
             self._has_errors and self.approximate
@@ -266,6 +284,10 @@ class TableFit(Inference):
             variances = np.take(model.variances, random)
             names = list(map(axes.name, random))
             parts.append(repr(Report({"": names, "variance": variances, "sd": variances**0.5})))
+        elif model.smoothness:
+            curves = ["effect", *(f"component {k + 1}" for k in range(len(model.d)))]
+            lam = {text(axes.name(axis)): own for axis, own in enumerate(self.lam)}
+            parts.append(f"lam\n{Report({'': curves} | lam)}")
         elif self._table is not None:
             table = self.anova()
             kept = {n: c for n, c in table.columns.items() if n == "term" or not np.isnan(c).all()}
@@ -294,6 +316,8 @@ class TableFit(Inference):
         facts += [model.family.name] * (not model.family.linear)
         random = [text(self._axes.name(a)) for a, one in enumerate(model.variances) if one == one]
         facts += [f"random {' and '.join(random)}"] * bool(random)
+        smooth = [text(self._axes.name(a)) for a, one in enumerate(model.smooth_axes) if one]
+        facts += [f"smooth {' and '.join(smooth)}"] * bool(smooth)
         facts += [f"ridge {model.ridge:.3g}"] * bool(model.ridge)
         facts += [f"{self.n_components} disconnected blocks"] * (self.n_components > 1)
         if self.n_iter or not self.converged:

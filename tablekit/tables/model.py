@@ -57,6 +57,29 @@ class Model(NamedTuple):
         """How many components a penalty has not shrunk to zero."""
         return int(np.count_nonzero(self.d)) if self.ridge or self.smoothness else len(self.d)
 
+    @property
+    def smooth_axes(self) -> Sequence[SmoothAxis | None]:
+        return self.smoothness.axes if self.smoothness else [None] * len(self.mains.effects)
+
+    def at(self, places: Sequence[Array | None]) -> "Model":
+        """With the levels of each smooth axis at other coordinates."""
+        if not self.smoothness:
+            return self
+        axes, effects, vectors = (
+            list(self.smooth_axes),
+            list(self.mains.effects),
+            list(self.vectors),
+        )
+        for number, (axis, x) in enumerate(zip(axes, places)):
+            if axis and x is not None:
+                curves, axes[number] = axis.curves_at(x), axis._replace(coordinates=x)
+                effects[number], vectors[number] = curves[0], curves[1:]
+        mains, smoothness = (
+            self.mains._replace(effects=effects),
+            self.smoothness._replace(axes=axes),
+        )
+        return self._replace(mains=mains, vectors=vectors, smoothness=smoothness)
+
     def reported(self, axis: int, values: Array) -> Array:
         """Values by level (along their last axis), with NaN where the data leave them open."""
         if self.undetermined is None:

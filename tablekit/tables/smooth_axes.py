@@ -1,6 +1,7 @@
 """The axes along which a bilinear fit is smooth: where their levels lie, and their splines."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,15 @@ from tablekit.terms.rows import expand
 
 Smooth = Hashable | Iterable[Hashable] | Mapping[Hashable, Basis]
 
+_FIRST = 120  # coefficients of a long axis, unless a curve turns out to need more
+
 
 class SmoothAxis(NamedTuple):
     basis: AxisBasis
     coordinates: Array  # of the levels
     scale: Scale
     coef: Array = np.empty((0, 0))  # once it is fitted: a row for the effect, then for each vector
+    full: Callable[[], AxisBasis] | None = None  # with a knot at each level, if `basis` has fewer
 
     def curves_at(self, x: Array) -> Array:
         """The effect and the vectors, as rows; NaN where the basis is not defined."""
@@ -72,9 +76,10 @@ def _placed(axes: Axes, axis: int, spec: Basis, given: PerAxis) -> SmoothAxis:
             "numbers, ISO dates or an ordered categorical, or name only the other axis in smooth"
         ) from None
     spec, distinct = in_zone(spec, scale.zone), np.unique(x)
-    # A knot for each level costs little in one dimension, and lets a rough curve stay rough.
-    size = len(spacing.merged(distinct))
-    if not isinstance(spec, Whittaker | Factor):
-        size = spec.k or spec._sizes(size)[1]
     placement = Placement(title, distinct, x, "integral", spacing.IN_CURVE)
-    return SmoothAxis(spec._compile(size, placement), x, scale)
+    first = most = len(spacing.merged(distinct))
+    if not isinstance(spec, Whittaker | Factor):
+        most = spec.k or spec._sizes(most)[1]
+        first = spec.k or min(most, _FIRST)
+    full = partial(spec._compile, most, placement) if first < most else None
+    return SmoothAxis(spec._compile(first, placement), x, scale, full=full)

@@ -34,6 +34,11 @@ class Terms(NamedTuple):
     def rank(self) -> int:
         return len(self.factors[0]) if self.factors else 0
 
+    def with_mains(self, mains: Sequence[bool]) -> "Terms":
+        """Of a complete table: the fit that has the effects of some axes only."""
+        effects = [e if main else np.zeros(len(e)) for e, main in zip(self.effects, mains)]
+        return Terms(self.overall if any(mains) else 0.0, effects)
+
     def padded(self) -> "Terms":
         """With one more level on each axis, which is at zero."""
         effects = [effect if effect is None else np.append(effect, 0) for effect in self.effects]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from tablekit.tables.inference.errors import Errors
 from tablekit.tables.inference.statistics import Statistics, level_counts
 from tablekit.tables.model import OPEN, Model
 from tablekit.tables.terms import Data, Evaluator
+
+if TYPE_CHECKING:
+    from tablekit.tables.inference.general import General
 
 # Observations, times the squared number of parameters in a level, up to which errors that nobody
 # has asked for yet are worked out: a few megabytes in a file, and about a second in a summary.
@@ -91,8 +94,9 @@ class Inference(Fit):
                     components = find_components(data.source, present, self.n_obs, data.workers)
                 blocks = components.among(self._counted)
                 solved = linear.linearised(data, self.n_obs, model)
-            factors = linear.factors_of(model)
-            self._known["errors"] = general.General.of(*solved, factors, blocks, data.workers)
+            self._known["errors"] = general.General.of(
+                *solved, linear.factors_of(model), blocks, data.workers, model.smoothness
+            )
         return self._known["errors"]
 
     @property
@@ -117,7 +121,9 @@ class Inference(Fit):
 
     def _settled(self, affordable: float = _SAVED) -> Known:
         """With all there is to know, unless that is too costly."""
-        cost = self.n_obs * (1 + self._model.n_kept) ** 2
+        # A spline's coefficients are dense, so their number counts as well.
+        knots = sum(axis.basis.size for axis in self._model.smooth_axes if axis)
+        cost = max(self.n_obs, knots**2) * (1 + self._model.n_kept) ** 2
         cheap = self._is_balanced or "errors" in self._known or cost <= affordable
         if self._table is not None and cheap:
             _ = self._level_counts, self._statistics
@@ -257,7 +263,8 @@ class Inference(Fit):
         )
 
     def _asked(self, labels: Sequence[Column], unseen: str) -> Cells:
-        return read_cells(self._axes, labels, [one == one for one in self.variances], unseen)
+        random = [one == one for one in self.variances]
+        return read_cells(self._axes, labels, random, self._model.smooth_axes, unseen)
 
     def _at(self, cells: Cells, compute: Callable[[list[Array]], Array]) -> Array:
         """`compute` gets no code below `NEW`."""
@@ -272,8 +279,9 @@ class Inference(Fit):
         return np.concatenate([[], *ordered_map(run, parts * bool(count), self._threads)])
 
     def _predictors(self, cells: Cells) -> Array:
-        shape = np.add(self._axes.shape, 1).tolist()
-        terms, null = (one and one.padded() for one in (self._model.terms, self._model.ambiguity))
+        model = self._model.at(cells.places)
+        shape = [len(effect) + 1 for effect in model.mains.effects]
+        terms, null = (one and one.padded() for one in (model.terms, model.ambiguity))
         evaluators = [Evaluator(one, shape, True) for one in (terms, null) if one]
 
         def compute(codes: list[Array]) -> Array:
@@ -290,7 +298,14 @@ class Inference(Fit):
 
     def _errors_of_predictors(self, cells: Cells, predictors: Array) -> Array:
         model, errors, scale = self._model, self._errors, self.scale
-        counts, spreads = self._level_counts, np.nan_to_num(self.variances)
+        if model.smoothness:
+            errors = cast("General", errors).at(model := model.at(cells.places))
+        # No place on a smooth axis is a new level.
+        counts = [
+            np.ones(len(axis.coordinates)) if axis else own
+            for axis, own in zip(model.smooth_axes, self._level_counts)
+        ]
+        spreads = np.nan_to_num(self.variances)
 
         def compute(codes: list[Array]) -> Array:
             new = [(code == NEW) | (own[code] == 0) for code, own in zip(codes, counts)]

@@ -1,7 +1,7 @@
 """The errors of a table's fit from the engine's solution, whatever its holes and weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,8 @@ from tablekit.engine.bordered import covariance, satterthwaite
 from tablekit.engine.bordered.model import BorderedModel, Sums
 from tablekit.engine.model import Writer
 from tablekit.engine.solvers.protocol import Solution
-from tablekit.tables.inference.linear import axis_of, with_factors
+from tablekit.tables.inference.linear import axis_of, covariates_of, factors_of, with_factors
+from tablekit.tables.model import Model, Smoothness
 from tablekit.terms.by import Multiplied
 
 _DRAWS = 400  # which give a standard error to 4%
@@ -48,6 +49,7 @@ class General:
     factors: Sequence[Array]
     blocks: Sequence[Array]
     workers: int | None = None
+    splines: Smoothness | None = None
 
     @classmethod
     def of(
@@ -57,10 +59,21 @@ class General:
         factors: Sequence[Array],
         blocks: Sequence[Array],
         workers: int,
+        splines: Smoothness | None = None,
     ) -> Self:
-        errors = cls(model, solution.equations, solution.lam, factors, blocks, workers)
+        errors = cls(model, solution.equations, solution.lam, factors, blocks, workers, splines)
         vars(errors)["solution"] = solution
         return errors
+
+    def at(self, fit: Model) -> Self:
+        """For cells of the same fit with its smooth axes at other places."""
+        errors = replace(self, factors=factors_of(fit), splines=fit.smoothness)
+        vars(errors).update(solution=self.solution, _writer=self._writer)
+        return errors
+
+    @cached
+    def _covariates(self) -> Sequence[Array]:
+        return covariates_of(self.factors, self.splines, list(map(len, self.blocks)))
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {"workers": None}
@@ -85,7 +98,12 @@ class General:
         shape = len(self.blocks[axis]), self.model.shape[0]
         for term, own in zip(self.model.terms, self.model.slices):
             multiplier = term.columns[-1] if isinstance(term, Multiplied) else None
-            if term.grouping and axis_of(term) == axis and multiplier == by:
+            if axis_of(term) != axis or multiplier != by:
+                continue
+            if smooth := self.splines and self.splines.axes[axis]:
+                rows = smooth.basis.rows(smooth.coordinates).sparse()
+                return sparse.csr_array((rows.data, rows.indices + own.start, rows.indptr), shape)
+            if term.grouping:
                 places = term.grouping.cells.astype(np.intp), np.arange(own.start, own.stop)
                 return sparse.csr_array((np.ones(term.size), places), shape)
         return sparse.csr_array(shape)
@@ -141,7 +159,7 @@ class General:
     def of_means(self, axis: int) -> Array:
         common = np.zeros((1, *self.model.shape))
         for term, own in zip(self.model.terms, self.model.slices):
-            common[0, own] = term.grouping is None
+            common[0, own] = axis_of(term) is None
         for other in range(len(self.blocks)):
             if other != axis and self._is_fixed(other):
                 common += self._plain(self._selected(other)).averaged(self._counted(other))
@@ -162,9 +180,11 @@ class General:
 
     def of_cells(self, codes: Sequence[Array]) -> Array:
         count = len(codes[0])
-        block = CodedBlock((slice(0, count),), with_factors(codes, self.factors), np.empty(count))
+        block = CodedBlock(
+            (slice(0, count),), with_factors(codes, self._covariates), np.empty(count)
+        )
         variances = Source.piece(self._writer, block)
-        for new, known in ((0, 1), (1, 0)) if self.factors else ():
+        for new, known in ((0, 1), (1, 0)) if self.factors and not self.splines else ():
             # A new level's scores are the average ones. Zeros would depend on the factors' origin.
             if (averaged := (codes[new] < 0) & (codes[known] >= 0)).any():
                 variances[averaged] = self._of_all_means[known][codes[known][averaged]]

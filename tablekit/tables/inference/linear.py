@@ -17,19 +17,19 @@ from tablekit.engine.levels.estimability import require_estimable, require_own_s
 from tablekit.engine.levels.nesting import Nesting
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.tables.canonical import MAINS
-from tablekit.tables.model import Model
+from tablekit.tables.model import Model, Smoothness
 from tablekit.tables.terms import Data, Evaluator, Terms
 from tablekit.terms.by import Multiplied
 from tablekit.terms.linear import Intercept
 from tablekit.terms.random import Random
-from tablekit.terms.tensor import Levels
+from tablekit.terms.tensor import Levels, Tensor
 from tablekit.terms.term import LabelColumn, Term
 
 _SLIGHT = 1e-7  # of a level's weight: a ridge that only fixes how the factors are turned and scaled
 
 
 def columns_for(ndim: int, rank: int) -> list[Hashable]:
-    """Each axis's levels; then each axis's factors, as (axis, component)."""
+    """Each axis's levels; then each axis's `covariates_of`, as (axis, row)."""
     return [*map(LabelColumn, range(ndim)), *((axis, k) for axis in (0, 1) for k in range(rank))]
 
 
@@ -40,7 +40,9 @@ def with_factors(codes: Sequence[Array], factors: Sequence[Array]) -> tuple[Arra
 
 
 def axis_of(term: Term) -> int | None:
-    """That for each of whose levels the term has a coefficient."""
+    """That for each of whose levels the term has a coefficient, or along which it is smooth."""
+    if term.smooth:
+        return cast(tuple[int, int], term.columns[0])[0]
     return cast(int, cast(LabelColumn, term.columns[0]).column) if term.grouping else None
 
 
@@ -120,6 +122,17 @@ def factors_of(model: Model) -> list[Array]:
     return [np.nan_to_num(own[: model.n_kept]) * roots for own in model.vectors] * bool(len(roots))
 
 
+def covariates_of(
+    factors: Sequence[Array], splines: Smoothness | None, shape: Sequence[int]
+) -> Sequence[Array]:
+    """For each axis its factors, and then in a smooth fit the coordinates of its levels."""
+    if not splines:
+        return factors
+    # An axis that is not smooth has no use for its row, so zeros hold the place.
+    places = [axis.coordinates if axis else np.zeros(n) for axis, n in zip(splines.axes, shape)]
+    return [np.vstack([*(factors[a] if factors else ()), x]) for a, x in enumerate(places)]
+
+
 def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solution]:
     """The weighted least squares problem of a small change in a fit."""
     shape, factors = data.source.shape, factors_of(fit)
@@ -130,23 +143,31 @@ def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solut
         block = block._replace(values=residuals, weights=weights, exposure=None)
         return masked(block, weights == 0) if fit.family.robust and weights is not None else block
 
-    nesting = _nesting(data.through(working, weighted=True), n_obs, factors)
+    nesting = _nesting(
+        data.through(working, weighted=True), n_obs, covariates_of(factors, fit.smoothness, shape)
+    )
     mains = MAINS[fit.main] if len(shape) == 2 else [True] * len(shape)
     terms: list[Term] = [Intercept()] * any(mains)
     lam = [np.empty(0)] * any(mains)
     totals = data.sums(fit.finite_terms, [0], totals=True, family=fit.family).weights[0].sum()
     for axis, size in enumerate(shape):
         levels = _levels(nesting, axis, f"axis {axis}")
-        if mains[axis]:
+        smooth, chosen = fit.smooth_axes[axis], fit.smoothness.lam[axis] if fit.smoothness else None
+        spline = smooth and Tensor(levels.name, [(axis, fit.n_kept)], [smooth.basis])
+        if mains[axis] and spline and chosen is not None:
+            terms.append(spline)
+            lam.append(chosen[:1])
+        elif mains[axis]:
             ridge = fit.shrinkage[axis] if fit.shrinkage else 0.0
             terms.append(Random(levels, variance=fit.variances[axis]) if ridge else levels)
             lam.append(np.array([ridge]))
         for k, other in enumerate(factors[1 - axis] if factors else ()):
-            terms.append(Multiplied(Random(levels, variance=np.inf), (1 - axis, k)))
+            terms.append(Multiplied(spline or Random(levels, variance=np.inf), (1 - axis, k)))
             terms[-1].name += f", component {k}"
-            lam.append(
-                np.array([fit.ridge or _SLIGHT * np.mean(other**2) * totals / size + 1e-300])
-            )
+            slight = _SLIGHT * np.mean(other**2) * totals / size + 1e-300
+            # A chosen `lam` is for the other side's vector at unit length.
+            own = fit.ridge or slight if chosen is None else chosen[1 + k] * fit.d[k]
+            lam.append(np.array([own]))
     if not terms:  # a fit of nothing at all
         terms, lam = [Random(levels, variance=0.0)], [np.array([HELD])]
     fitter = LeastSquares(BorderedModel.of(terms, lam, nesting), Settings(), data.workers)

@@ -102,15 +102,19 @@ class Alternation:
         self.family, self.shape, self.tick = family, data.source.shape, tick
         self.levels, self.present = design.levels, design.present
         self.first = int(self.levels[1] > self.levels[0])  # so that transposing changes nothing
-        self.baseline = _tamed(data, design, family).with_mains(mains)
-        tamed, (totals, *_), terms = self.baseline
-        self.overall, self.unexplained = terms.overall, tamed.deviance(terms)
+        self.baseline, self.unexplained = self._first_fit()
+        _, (totals, *_), terms = self.baseline
+        self.overall = terms.overall
         weight = float(totals[0].sum())
         self.mean_weight = weight / (self.levels[0] * self.levels[1])
         sizes = [t @ e**2 for t, e in zip(totals, terms.effects) if e is not None]
         squares = self.overall**2 * weight + sum(sizes) + self.unexplained
         # A deviance of counts is a difference of terms the size of the counts.
         self.rounding = (16 * EPS) ** 2 * squares if family.linear else 4 * EPS * weight
+
+    def _first_fit(self) -> tuple[Baseline, float]:
+        baseline = _tamed(self.data, self.design, self.family).with_mains(self.mains)
+        return baseline, baseline.data.deviance(baseline.terms)
 
     def variant(self, **changes: object) -> "Alternation":
         """A copy that follows no rule, with some attributes changed."""

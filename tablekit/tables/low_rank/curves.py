@@ -18,6 +18,7 @@ from tablekit.terms.rows import Rows, contract, expand
 from tablekit.terms.tensor_penalty import TensorPenalty
 
 _LACK_OF_FIT = 0.01  # the level of its test
+_KNOTS = 3  # for each degree of freedom, beyond which more do not change a penalised curve
 _TOL = 0.03  # in standard errors; the sums themselves will change by more at the next turn
 
 
@@ -29,7 +30,8 @@ class Curve(NamedTuple):
 class Curves:
     """The functions of one axis's levels, and the penalty on each of them."""
 
-    def __init__(self, basis: AxisBasis, coordinates: Array) -> None:
+    def __init__(self, basis: AxisBasis, coordinates: Array, may_grow: bool = False) -> None:
+        self.may_grow = may_grow
         self.rows, self.penalty = basis.rows(coordinates), TensorPenalty([basis])
         self.squares, self.size = self.rows.squared(basis.band), basis.size
 
@@ -67,10 +69,22 @@ class Curves:
             search = Search(solver, criterion, unknown, log_range, _TOL, lambda: None)
             return search.run(MAX_ITER, start, thorough=False).solution
 
-        found = best(criterion, start)
+        found = best(criterion, np.exp(np.mean(log_range, axis=0)) if start is None else start)
+        if found.traces[0] < 1:
+            # Near a straight line the criterion is flat, and only a scan shows a way out.
+            found = best(criterion, None)
         # REML expects short waves to be weak, and so smooths a rough curve too much. Such a curve
         # keeps most of its freedom, or else lacks fit. The error of prediction then decides.
-        spare = equations.n_obs - found.edf
-        if spare < found.edf or found.squares > scale * chdtri(spare, _LACK_OF_FIT):
+        if 2 * found.edf > equations.n_obs or _lacks_fit(found, scale):
             found = best(replace(criterion, method="gcv"), None)
         return self._curve(found)
+
+    def fall_short(self, curve: Curve, scale: float) -> bool:
+        """Whether there are more knots to be had, and they might fit a curve better."""
+        found = curve.solution
+        return self.may_grow and (_KNOTS * found.edf > self.size or _lacks_fit(found, scale))
+
+
+def _lacks_fit(solution: Solution, scale: float) -> bool:
+    spare = max(solution.equations.n_obs - solution.edf, 1)
+    return bool(solution.squares > scale * chdtri(spare, _LACK_OF_FIT))

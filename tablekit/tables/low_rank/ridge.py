@@ -17,6 +17,11 @@ def _variance(problem: Alternation, deviance: float) -> float:
     return (deviance + problem.rounding) / max(problem.design.n_obs - problem.n_fitted, 1)
 
 
+def _most_noise(problem: Alternation, deviance: float) -> float:
+    """The largest sum of squares that noise would give a component."""
+    return float(max(_variance(problem, deviance) * np.sqrt(problem.levels).sum() ** 2, 1e-300))
+
+
 def _ridges(problem: Alternation, point: Array, variance: float) -> Array:
     """For each component, what undoes the noise's inflation of it.
 
@@ -61,11 +66,16 @@ class Strength(NamedTuple):
             variances = _variances(problem, axis, sums)[:, there]
             scores = problem.sides(point)[axis][1:, there]
             squares = np.sum(scores**2 * (1 / variances[main:] - problem.ridge).clip(0), axis=1)
-            noise = _variance(problem, sums.deviance) * np.sqrt(problem.levels).sum() ** 2
-            signals = np.minimum(signals, squares / max(noise, 1e-300))
+            signals = np.minimum(signals, squares / _most_noise(problem, sums.deviance))
             features = problem.features(point, axis)[:, problem.present[1 - axis]]
             worst = max(worst, (np.mean(features**2, axis=1).clip(1e-300) @ variances).max())
         return cls(signals * (problem.design.n_obs > problem.n_fitted), worst)
+
+    @classmethod
+    def of_svd(cls, problem: Alternation, d: Array) -> "Strength":
+        """For a complete table of equal weights, whose singular values say it all."""
+        signals = d**2 / _most_noise(problem, max(problem.unexplained - d @ d, 0))
+        return cls(signals * (problem.design.n_obs > problem.n_fitted), 0.0)
 
     @property
     def n_strong(self) -> int:

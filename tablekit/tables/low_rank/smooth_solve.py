@@ -9,9 +9,12 @@ from tablekit._core.checks import Array
 from tablekit.engine.least_squares import TOL
 from tablekit.tables.canonical import MAINS, centred, singular_form
 from tablekit.tables.connectivity import Components
-from tablekit.tables.least_squares import Design
+from tablekit.tables.least_squares import Design, complete_effects
 from tablekit.tables.low_rank.alternation import LONGEST_STEP, Alternation
+from tablekit.tables.low_rank.complete import CompleteAlternation
 from tablekit.tables.low_rank.curves import Curves
+from tablekit.tables.low_rank.partial_svd import leading_components
+from tablekit.tables.low_rank.ridge import Strength
 from tablekit.tables.low_rank.search import Search
 from tablekit.tables.low_rank.smoothing import Smoothing
 from tablekit.tables.low_rank.solve import Options, Solution, check_rank, with_finite_rates
@@ -29,28 +32,70 @@ def solve_smooth(
 ) -> Solution:
     mains, family, smooth = MAINS[options.main], options.family, [bool(one) for one in axes]
     data, zeros = with_finite_rates(data, family, mains, smooth)
-    design = Design.of(data)
-    check_rank(rank, design.levels, options.main)
-    # The start has no splines to keep a level of zero counts finite, so it gets a light ridge.
-    held = [one * (not family.linear) / LONGEST_STEP**2 for one in smooth]
-    problem = Alternation(data, design, mains, rank, family, tick, held)
-    pilot, strong = Search(problem, options.max_iter).pilot(problem)
-    problem = problem.variant(family=pilot.problem.family)
-    starts = [problem.terms(pilot.point)]
+    margins = complete_effects(data.source, data.workers) if family.least_squares else None
+    if margins:
+        check_rank(rank, data.source.shape, options.main)
+        problem, plain, strong = _by_svd(CompleteAlternation(data, margins, mains, rank, tick))
+    else:
+        design = Design.of(data)
+        check_rank(rank, design.levels, options.main)
+        # The start has no splines to keep a level of zero counts finite, so it gets a light ridge.
+        held = [one * (not family.linear) / LONGEST_STEP**2 for one in smooth]
+        problem = Alternation(data, design, mains, rank, family, tick, held)
+        problem, plain, strong = _by_pilot(problem, options.max_iter)
+    starts = [plain]
     if strong.rank < rank:
         starts.append(_in_slow_waves(problem, strong, axes))
+    while (best := _best_of(problem, starts, axes, options)).outgrown:
+        axes = [
+            one._replace(basis=one.full(), full=None)
+            if one and one.full and a in best.outgrown
+            else one
+            for a, one in enumerate(axes)
+        ]
+    model = _reported(best, options.main, axes, zeros)
+    return Solution(model, problem.design.n_obs, Components(1), best.converged, best.n_iter)
+
+
+def _best_of(
+    problem: Alternation,
+    starts: Sequence[Terms],
+    axes: Sequence[SmoothAxis | None],
+    options: Options,
+) -> Smoothing:
+    """Take each start until `lam` settles, and finish the one with the lowest AIC."""
     curves = [
-        Curves(one.basis, one.coordinates) if one else Curves.unordered(n)
+        Curves(one.basis, one.coordinates, one.full is not None) if one else Curves.unordered(n)
         for one, n in zip(axes, problem.shape)
     ]
-    fits = [Smoothing(problem, curves, smooth, start) for start in starts]
-    for fit in fits if len(fits) > 1 else ():
-        fit.run(1.0, options.max_iter)
-    scale = min(fit.scale for fit in fits) if len(fits) > 1 else 1.0
-    best = min(fits, key=lambda fit: fit.deviance / scale + 2 * fit.edf)
+    fits = [Smoothing(problem, curves, [bool(one) for one in axes], start) for start in starts]
+    best = fits[0]
+    if len(fits) > 1:
+        for fit in fits:
+            fit.run(1.0, options.max_iter)
+            if fit.outgrown:
+                return fit
+        scale = min(fit.scale for fit in fits)
+        best = min(fits, key=lambda fit: fit.deviance / scale + 2 * fit.edf)
     best.run(options.tol, options.max_iter)
-    model = _reported(best, options.main, axes, zeros)
-    return Solution(model, design.n_obs, Components(1), best.converged, best.n_iter)
+    return best
+
+
+def _by_svd(problem: Alternation) -> tuple[Alternation, Terms, Terms]:
+    """As `_by_pilot`, for a complete table."""
+    terms, factors = problem.baseline.terms, [np.empty((0, n)) for n in problem.shape]
+    if problem.rank:
+        factors = leading_components(problem.data, terms, problem.rank, 0.1, 12, problem.tick)[0]
+    d = np.linalg.norm(factors[0], axis=1) * np.linalg.norm(factors[1], axis=1)
+    count = Strength.of_svd(problem, d).n_strong
+    strong = terms._replace(factors=[factor[:count] for factor in factors])
+    return problem, terms._replace(factors=factors), strong
+
+
+def _by_pilot(problem: Alternation, max_iter: int) -> tuple[Alternation, Terms, Terms]:
+    """The problem at its robust scale, a fit without splines, and the strong part of that."""
+    pilot, strong = Search(problem, max_iter).pilot(problem)
+    return problem.variant(family=pilot.problem.family), problem.terms(pilot.point), strong
 
 
 def _slow_waves(axis: SmoothAxis, totals: Array, rank: int) -> Array:
@@ -107,7 +152,7 @@ def _reported(
         side[:, ~known[number][:n]] = np.nan
         side[0, zero], side[1:, zero] = -np.inf, 0
         sides.append(np.ascontiguousarray(side))
-        fitted[number] = axis and axis._replace(coef=coef)
+        fitted[number] = axis and axis._replace(coef=coef, full=None)
         if problem.mains[number] and not axis:
             lam[number, 0] = 0
     return Model(

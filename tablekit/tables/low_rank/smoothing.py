@@ -19,6 +19,7 @@ from tablekit.tables.terms import Terms
 # lam is chosen again once the fit has moved by this share of its squared standard error.
 _SETTLED = 0.01
 _PATIENCE = 1.2  # by which that share grows at each choice, so that lam cannot wander for ever
+_REMOVED = 1e8  # a ridge of this many times the weight leaves nothing of a component
 
 
 class Smoothing:
@@ -45,6 +46,7 @@ class Smoothing:
         self.ridges = np.zeros((2, problem.rank))  # that each side's penalty puts on the other
         self.spent = np.zeros((2, 1 + problem.rank))  # degrees of freedom, given the other side
         self.kept = np.zeros(problem.rank)  # what the penalties leave of each component's size
+        self.outgrown: set[int] = set()  # the axes that need more knots, which ends the fit
         self.choosing, self.chosen_at, self.leeway = True, self.sides, _SETTLED
         self._orthogonalise()
 
@@ -82,7 +84,7 @@ class Smoothing:
         problem, last = self.problem, np.inf
         history: list[tuple[Array, Array]] = []
         self.converged = False
-        while self.n_iter < max_iter and not self.converged:
+        while self.n_iter < max_iter and not (self.converged or self.outgrown):
             if len(history) > 1:
                 leap = next(_candidates(history[-1][0], history, True, np.inf))
                 self.sides = np.hsplit(leap.reshape(problem.rank + 1, -1), [len(self.counted[0])])
@@ -178,29 +180,29 @@ class Smoothing:
             self.fits[axis][row], self.spent[axis, row] = None, 0
             self.kept[row - 1] = self.ridges[axis, row - 1] = 0
             return np.zeros(self.sides[axis].shape[1])
-        held = weights + (self.ridges[1 - axis, row - 1] * self.problem.present[axis] if row else 0)
+        there = self.problem.present[axis]
+        held = weights + (self.ridges[1 - axis, row - 1] * there if row else 0)
         if last and not self.choosing:
             fit = curves.at(held, sums, last.solution.lam)
         else:
-            # Near a straight line the criterion is flat, and Newton's method would not leave it.
-            bent = last and last.solution.traces[0] > 1
-            fit = curves.chosen(
-                held, sums, self.scale, last.solution.lam if last and bent else None
-            )
-        self.fits[axis][row], values = fit, fit.values[: len(sums)]
-        if self.choosing:
-            self.spent[axis, row] = fit.solution.edf * weights.sum() / held.sum()
-        if row:
-            squares, roughness = (
-                values**2 * self.problem.present[axis],
-                fit.solution.total_roughness,
-            )
-            if self.choosing:
-                self.ridges[axis, row - 1] = (
-                    self.scale * fit.solution.traces[0] / (squares.sum() + 1e-300)
-                )
-            self.kept[row - 1] = weights @ squares / (held @ squares + roughness + 1e-300)
+            fit = curves.chosen(held, sums, self.scale, last.solution.lam if last else None)
+            self._account(axis, row, fit, weights, held)
+        self.fits[axis][row] = fit
         return fit.values
+
+    def _account(self, axis: int, row: int, fit: Curve, weights: Array, held: Array) -> None:
+        """What follows from a new `lam`. `held` is the `weights` and the other side's ridge."""
+        solution, there = fit.solution, self.problem.present[axis]
+        if self.curves[axis].fall_short(fit, self.scale):
+            self.outgrown.add(axis)
+        self.spent[axis, row] = solution.edf * weights.sum() / held.sum()
+        if row:
+            squares = fit.values[: len(there)] ** 2 * there + 1e-300
+            # At REML's choice this equals the penalty. At any other it is still the noise that the
+            # vector has taken up, which would inflate the component.
+            noise = self.scale * solution.traces[0]
+            self.ridges[axis, row - 1] = min(noise / squares.sum(), _REMOVED * weights.mean())
+            self.kept[row - 1] = weights @ squares / (held @ squares + solution.total_roughness)
 
 
 def _unit(factor: Array, counted: Array) -> tuple[Array, Array]:

@@ -215,8 +215,7 @@ def _by_svd(
     data: Data, terms: Terms, rank: int, options: Options, tick: Callable[[], None]
 ) -> Solution:
     mains, shape = MAINS[options.main], data.source.shape
-    effects = [e if main else np.zeros(len(e)) for e, main in zip(terms.effects, mains)]
-    terms = Terms(terms.overall if any(mains) else 0.0, effects)
+    terms = terms.with_mains(mains)
     d, vectors, converged, steps = np.empty(0), [np.empty((0, n)) for n in shape], True, [0]
 
     def count() -> None:
