@@ -17,7 +17,13 @@ from tablekit.tables.low_rank.partial_svd import leading_components
 from tablekit.tables.low_rank.ridge import Strength
 from tablekit.tables.low_rank.search import Search
 from tablekit.tables.low_rank.smoothing import Smoothing
-from tablekit.tables.low_rank.solve import Options, Solution, check_rank, with_finite_rates
+from tablekit.tables.low_rank.solve import (
+    Options,
+    Solution,
+    check_rank,
+    largest_rank,
+    with_finite_rates,
+)
 from tablekit.tables.model import Model, Smoothness
 from tablekit.tables.smooth_axes import SmoothAxis
 from tablekit.tables.terms import Data, Terms
@@ -31,10 +37,15 @@ def solve_smooth(
     tick: Callable[[], None],
 ) -> Solution:
     mains, family, smooth = MAINS[options.main], options.family, [bool(one) for one in axes]
+    check_rank(rank, data.source.shape, options.main)
+    sizes = [one.basis.size if one else n for one, n in zip(axes, data.source.shape)]
+    if rank > (most := largest_rank(sizes, options.main)):
+        raise ValueError(
+            f"rank={rank} is too large for these bases; use at most {most}, or raise k"
+        )
     data, zeros = with_finite_rates(data, family, mains, smooth)
     margins = complete_effects(data.source, data.workers) if family.least_squares else None
     if margins:
-        check_rank(rank, data.source.shape, options.main)
         problem, plain, strong = _by_svd(CompleteAlternation(data, margins, mains, rank, tick))
     else:
         design = Design.of(data)
@@ -63,7 +74,7 @@ def _best_of(
     axes: Sequence[SmoothAxis | None],
     options: Options,
 ) -> Smoothing:
-    """Take each start until `lam` settles, and finish the one with the lowest AIC."""
+    """Take each start until `lam` settles, and finish the one that should predict best."""
     curves = [
         Curves(one.basis, one.coordinates, one.full is not None) if one else Curves.unordered(n)
         for one, n in zip(axes, problem.shape)
@@ -75,8 +86,10 @@ def _best_of(
             fit.run(1.0, options.max_iter)
             if fit.outgrown:
                 return fit
+        # A fit that has spent every observation knows nothing of the noise.
+        fits = [fit for fit in fits if fit.edf < problem.design.n_obs - 1] or fits
         scale = min(fit.scale for fit in fits)
-        best = min(fits, key=lambda fit: fit.deviance / scale + 2 * fit.edf)
+        best = min(fits, key=lambda fit: fit.score(scale))
     best.run(options.tol, options.max_iter)
     return best
 

@@ -10,15 +10,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
+from tablekit._core.losses.loss import Fitting
 from tablekit._core.losses.reweighting import _MEMORY, _candidates
+from tablekit._core.losses.robust import Bisquare
+from tablekit.engine.equations import Undetermined
 from tablekit.tables.canonical import centred_factors, singular_form
 from tablekit.tables.low_rank.alternation import LONGEST_STEP, Alternation, lower_triangle
 from tablekit.tables.low_rank.curves import Curve, Curves
-from tablekit.tables.terms import Terms
+from tablekit.tables.terms import Evaluator, Terms
 
 # lam is chosen again once the fit has moved by this share of its squared standard error.
 _SETTLED = 0.01
 _PATIENCE = 1.2  # by which that share grows at each choice, so that lam cannot wander for ever
+_DIGITS = 1e-10  # the share of a curve that a stiff solve may get wrong
 _REMOVED = 1e8  # a ridge of this many times the weight leaves nothing of a component
 
 
@@ -46,6 +50,7 @@ class Smoothing:
         self.ridges = np.zeros((2, problem.rank))  # that each side's penalty puts on the other
         self.spent = np.zeros((2, 1 + problem.rank))  # degrees of freedom, given the other side
         self.kept = np.zeros(problem.rank)  # what the penalties leave of each component's size
+        self.rounding = problem.rounding + _DIGITS**2 * problem.unexplained
         self.outgrown: set[int] = set()  # the axes that need more knots, which ends the fit
         self.choosing, self.chosen_at, self.leeway = True, self.sides, _SETTLED
         self._orthogonalise()
@@ -64,14 +69,15 @@ class Smoothing:
     def edf(self) -> float:
         """Both sides' degrees of freedom, less the turns and shifts that each of them counts."""
         mains, rank = self.problem.mains, self.kept.sum()
-        return float(self.spent.sum() - (rank + mains[0]) * (rank + mains[1]))
+        edf = self.spent.sum() - (rank + mains[0]) * (rank + mains[1])
+        return float(np.clip(edf, 0, self.problem.design.n_obs))
 
     @property
     def scale(self) -> float:
         problem = self.problem
         if sigma := getattr(problem.family, "sigma", 0.0):
             return sigma**2
-        scale = (self.deviance + problem.rounding) / max(problem.design.n_obs - self.edf, 1)
+        scale = (self.deviance + self.rounding) / max(problem.design.n_obs - self.edf, 1)
         # Overdispersion would pass for detail; sparse counts have a low deviance, but full noise.
         return max(scale, 1.0 if problem.family.known_scale else 1e-300)
 
@@ -88,6 +94,7 @@ class Smoothing:
             if len(history) > 1:
                 leap = next(_candidates(history[-1][0], history, True, np.inf))
                 self.sides = np.hsplit(leap.reshape(problem.rank + 1, -1), [len(self.counted[0])])
+            self._rescale()
             before = [side.copy() for side in self.sides]
             self._half_step(problem.first)
             self._half_step(1 - problem.first)
@@ -96,14 +103,34 @@ class Smoothing:
             problem.tick()
             if self.choosing:
                 self.chosen_at, self.leeway, history = before, _PATIENCE * self.leeway, []
-            allowed = self.leeway * self.scale * max(self.edf, 1) + problem.rounding
+            allowed = self.leeway * self.scale * max(self.edf, 1) + self.rounding
             self.choosing = self._distance(self.chosen_at) > allowed
             if not self.choosing:
                 moved = self._distance(before)
-                self.converged = moved <= tol**2 * self.deviance + problem.rounding
+                self.converged = moved <= tol**2 * self.deviance + self.rounding
                 point, target = (np.hstack(sides).ravel() for sides in (before, self.sides))
                 history = [*history[1 - _MEMORY :] * (moved < last), (target, target - point)]
                 last = moved
+
+    def _rescale(self) -> None:
+        """Let a robust scale follow the residuals, for as long as `lam` does."""
+        problem = self.problem
+        if self.choosing and problem.family.robust:
+            source, workers = problem.data
+            eta = Evaluator.on(source, problem.terms(self._at_levels(self.sides))).values
+            family = problem.family.retune(Fitting(source, eta, self.edf, self.n_iter, workers))
+            self.problem = problem.variant(family=family)
+
+    def score(self, scale: float) -> float:
+        """The error of prediction, by AIC or else GCV, at a common `scale`."""
+        problem, deviance = self.problem, self.deviance
+        if problem.family.known_scale:
+            return deviance / scale + 2 * self.edf
+        if problem.family.robust:
+            deviance = problem.variant(family=Bisquare(scale**0.5)).deviance(
+                self._at_levels(self.sides)
+            )
+        return deviance / max(problem.design.n_obs - self.edf, 1) ** 2
 
     def _at_levels(self, sides: Sequence[Array]) -> Array:
         """As a point of `problem`."""
@@ -126,9 +153,12 @@ class Smoothing:
         problem, counted = self.problem, self.counted
         terms = centred_factors(self.terms, problem.mains, counted) if problem.rank else self.terms
         _, effects, factors = terms
-        # A constant that drifted from one effect to the other would mislead the extrapolation.
+        # Whatever drifts without moving the fit would mislead the extrapolation: a constant that
+        # passes from one effect to the other, or the effect of an empty level.
         shift = effects[1].mean(where=counted[1]) * all(problem.mains)
         self.sides[0][0], self.sides[1][0] = effects[0] + shift, effects[1] - shift
+        for side, own, smooth in zip(self.sides, counted, self.smooth):
+            side[0] *= own | smooth
         if not problem.rank:
             return
         d, vectors = singular_form(factors, problem.mains, counted)
@@ -182,11 +212,17 @@ class Smoothing:
             return np.zeros(self.sides[axis].shape[1])
         there = self.problem.present[axis]
         held = weights + (self.ridges[1 - axis, row - 1] * there if row else 0)
-        if last and not self.choosing:
-            fit = curves.at(held, sums, last.solution.lam)
-        else:
-            fit = curves.chosen(held, sums, self.scale, last.solution.lam if last else None)
-            self._account(axis, row, fit, weights, held)
+        try:
+            if last and not self.choosing:
+                fit = curves.at(held, sums, last.solution.lam)
+            else:
+                fit = curves.chosen(held, sums, self.scale, last.solution.lam if last else None)
+                self._account(axis, row, fit, weights, held)
+        except Undetermined:
+            raise ValueError(
+                f"too few levels of axis {axis} have data to determine its curves; lower the rank, "
+                "or leave that axis out of smooth"
+            ) from None
         self.fits[axis][row] = fit
         return fit.values
 
