@@ -2,7 +2,7 @@
 
 A component ``u v'`` is penalised by ``lam_u R(u) |v|^2 + lam_v R(v) |u|^2``, as a tensor product
 would be, so that the split of its size does not matter. R is the roughness along a smooth axis,
-and the sum of squares along any other. To either side, the other's term is a ridge.
+and the sum of squares along any other. To either side the other's term is a ridge: see `_account`.
 """
 
 from collections.abc import Sequence
