@@ -11,12 +11,12 @@ import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.losses.loss import Fitting
-from tablekit._core.losses.reweighting import _MEMORY, _candidates
 from tablekit._core.losses.robust import Bisquare
 from tablekit.engine.equations import Undetermined
 from tablekit.tables.canonical import centred_factors, singular_form
 from tablekit.tables.low_rank.alternation import LONGEST_STEP, Alternation, lower_triangle
 from tablekit.tables.low_rank.curves import Curve, Curves
+from tablekit.tables.low_rank.extrapolation import Extrapolation
 from tablekit.tables.terms import Evaluator, Terms
 
 # lam is chosen again once the fit has moved by this share of its squared standard error.
@@ -87,12 +87,10 @@ class Smoothing:
         `reweight` cannot steer this: making the components orthogonal raises their penalty a
         little at every turn, so the objective does not tell a good step from a bad one.
         """
-        problem, last = self.problem, np.inf
-        history: list[tuple[Array, Array]] = []
+        problem, extrapolation = self.problem, Extrapolation()
         self.converged = False
         while self.n_iter < max_iter and not (self.converged or self.outgrown):
-            if len(history) > 1:
-                leap = next(_candidates(history[-1][0], history, True, np.inf))
+            if (leap := extrapolation.leap()) is not None:
                 self.sides = np.hsplit(leap.reshape(problem.rank + 1, -1), [len(self.counted[0])])
             self._rescale()
             before = [side.copy() for side in self.sides]
@@ -102,15 +100,16 @@ class Smoothing:
             self.n_iter += 1
             problem.tick()
             if self.choosing:
-                self.chosen_at, self.leeway, history = before, _PATIENCE * self.leeway, []
+                self.chosen_at, self.leeway = before, _PATIENCE * self.leeway
             allowed = self.leeway * self.scale * max(self.edf, 1) + self.rounding
             self.choosing = self._distance(self.chosen_at) > allowed
-            if not self.choosing:
+            if self.choosing:
+                extrapolation = Extrapolation()
+            else:
                 moved = self._distance(before)
                 self.converged = moved <= tol**2 * self.deviance + self.rounding
                 point, target = (np.hstack(sides).ravel() for sides in (before, self.sides))
-                history = [*history[1 - _MEMORY :] * (moved < last), (target, target - point)]
-                last = moved
+                extrapolation.record(point, target, moved)
 
     def _rescale(self) -> None:
         """Let a robust scale follow the residuals, for as long as `lam` does."""
