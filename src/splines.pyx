@@ -249,6 +249,32 @@ cdef inline void combine(double* target, bint add, const double** lines, const d
                      + scales[3] * sources[3][j])
 
 
+cdef inline void contract_line(const Py_ssize_t* first, const double* values, Py_ssize_t width,
+                               const double* x, Py_ssize_t n, double* out,
+                               Py_ssize_t size) noexcept nogil:
+    """Levels between the same knots are summed in registers, where no store has to be awaited."""
+    cdef Py_ssize_t level = 0, own, i, j, end
+    cdef vec lanes
+    cdef double total
+    while level < n:
+        own, end, total = first[level], level + 1, 0
+        if width == 1:
+            lanes = v_set(0)
+            while level + 4 <= n and not ((first[level] ^ own) | (first[level + 1] ^ own)
+                                          | (first[level + 2] ^ own) | (first[level + 3] ^ own)):
+                lanes = v_fma(v_load64(values + level), v_load64(x + level), lanes)
+                level += 4
+            end, total = level, v_sum(lanes)
+        while end < n and first[end] == own:
+            end += 1
+        for j in range(width):
+            for i in range(level, end):
+                total += values[i * width + j] * x[i]
+            out[wrapped(own + j, size)] += total
+            total = 0
+        level = end
+
+
 def contract(const Py_ssize_t[::1] first, const double[:, ::1] values, Py_ssize_t size,
              const double[:, :, ::1] x):
     """``out[a, f, b]``, the sum over levels l of ``x[a, l, b]`` times function f at l."""
@@ -259,11 +285,11 @@ def contract(const Py_ssize_t[::1] first, const double[:, ::1] values, Py_ssize_
     cdef double scales[4]
     with nogil:
         for a in range(x.shape[0]):
-            for level in range(n if depth == 1 else 0):
-                for j in range(width):
-                    out[a, wrapped(first[level] + j, size), 0] += values[level, j] * x[a, level, 0]
+            if depth == 1:
+                contract_line(&first[0], &values[0, 0], width, &x[a, 0, 0], n, &out[a, 0, 0], size)
+                continue
             level = 0
-            while level < n and depth > 1:
+            while level < n:
                 # Levels between the same knots share their trips to memory.
                 run = 1
                 while run < 4 and level + run < n and first[level + run] == first[level]:

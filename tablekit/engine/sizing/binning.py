@@ -130,7 +130,11 @@ def binned(
             if isinstance(block, DenseBlock):
                 axes = (Rows(at, np.ones((len(at), 1)), n).window() for at, n in zip(bins, shape))
                 window, rows = zip(*axes)
-                parts = [contract(one.reshape(residuals.shape), rows) for one in pair[: 2 - even]]
+                # An axis with a bin for each level needs no sums.
+                merging = [None if (np.diff(own.first) == 1).all() else own for own in rows]
+                parts = [
+                    contract(one.reshape(residuals.shape), merging) for one in pair[: 2 - even]
+                ]
                 if even:
                     parts.append(reduce(np.multiply.outer, [np.bincount(r.first) for r in rows]))
                 found += [(window, part) for part in parts]
