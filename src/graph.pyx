@@ -87,3 +87,36 @@ def order_by(const int32_t[::1] codes, Py_ssize_t n_levels):
             order[starts[codes[i] + 1]] = i
             starts[codes[i] + 1] += 1
     return order.base, starts.base[:n_levels + 1]
+
+
+def pair_sums(const int32_t[::1] rows, const int32_t[::1] columns, const double[::1] weights,
+              Py_ssize_t n_rows, Py_ssize_t n_columns):
+    """The weight, or the count, of each pair that occurs: CSR parts with unsorted columns."""
+    cdef Py_ssize_t[::1] starts = np.zeros(n_rows + 2, np.intp)
+    cdef Py_ssize_t[::1] places = np.full(n_columns, -1, np.intp)
+    cdef int32_t[::1] found = np.empty(rows.shape[0], np.int32)
+    cdef double[::1] sums = np.empty(rows.shape[0])
+    cdef Py_ssize_t i, row, place, start = 0, end, count = 0
+    cdef bint weighted = weights is not None
+    cdef double weight
+    with nogil:
+        for i in range(rows.shape[0]):
+            starts[rows[i] + 2] += 1
+        for row in range(n_rows):
+            starts[row + 2] += starts[row + 1]
+        for i in range(rows.shape[0]):
+            place = starts[rows[i] + 1]
+            starts[rows[i] + 1], found[place] = place + 1, columns[i]
+            if weighted:
+                sums[place] = weights[i]
+        for row in range(n_rows):
+            end = starts[row + 1]
+            for i in range(start, end):
+                weight, place = sums[i] if weighted else 1, places[found[i]]
+                if place >= starts[row]:
+                    sums[place] += weight
+                else:
+                    places[found[i]], found[count], sums[count] = count, found[i], weight
+                    count += 1
+            start, starts[row + 1] = end, count
+    return sums.base[:count], found.base[:count], starts.base[:n_rows + 1]

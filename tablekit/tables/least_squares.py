@@ -172,21 +172,31 @@ class NormalEquations:
             if size <= goal or n_iter >= max_iter or size >= before:
                 # A round that gains nothing has met rounding, perhaps a little above the goal.
                 return Solved(terms, bool(size <= goal * (100 if size >= before else 1)), n_iter)
-            before, sizes = size, []
-            for _ in conjugate_gradients(self.apply, self.precondition, rest, residual):
-                sizes.append(self.size(residual))
-                if sizes[-1] <= goal / 2 or n_iter >= max_iter:
-                    break
-                if len(sizes) > 4 and sizes[-1] > 0.2 * sizes[-3] and not self.tried_factoring:
-                    self.tried_factoring = True
-                    self.factored = schur.factorise(
-                        self.data, self.design.totals, self.largest, self.others
-                    )
-                    if self.factored:
-                        before = np.inf
-                        break
-                n_iter += 1
-                tick()
+            before, n_iter = size, self._iterate(rest, residual, goal / 2, n_iter, max_iter, tick)
+
+    def _iterate(
+        self,
+        rest: Array,
+        residual: Array,
+        goal: float,
+        n_iter: int,
+        max_iter: int,
+        tick: Callable[[], None],
+    ) -> int:
+        """In place. Returns the count of iterations so far."""
+        sizes = []
+        for _ in conjugate_gradients(self.apply, self.precondition, rest, residual):
+            sizes.append(self.size(residual))
+            if sizes[-1] <= goal or n_iter >= max_iter:
+                break
+            if len(sizes) > 4 and sizes[-1] > 0.2 * sizes[-3] and not self.tried_factoring:
+                self.tried_factoring, totals = True, self.design.totals
+                self.factored = schur.factorise(self.data, totals, self.largest, self.others)
+                if self.factored:
+                    return self._iterate(rest, residual, goal, n_iter, max_iter, tick)
+            n_iter += 1
+            tick()
+        return n_iter
 
     def null_vector(self) -> Terms:
         """Random effects that add to zero at every observed cell."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._kernels import graph
 from tablekit.tables.terms import Data, Terms
 
 if TYPE_CHECKING:
@@ -31,12 +32,16 @@ def complement(
         1e6, source.size / 200
     ):
         return None
-    weights, *codes = data.observations()[1:]
+    observed = data.observations()
+    weights = None if source.weights is None else observed[1]
+    codes = [code.astype(np.int32, copy=False) for code in observed[2:]]
 
     def cross(a: int, b: int) -> sparse.csr_array:
         if a == b:
             return sparse.diags_array(totals[a], format="csr")
-        return sparse.csr_array((weights, (codes[a], codes[b])), (shape[a], shape[b]))
+        sums, columns, starts = graph.pair_sums(codes[a], codes[b], weights, shape[a], shape[b])
+        starts = starts.astype(np.int32 if len(sums) < 2**31 else np.intp)
+        return sparse.csr_array((sums, columns, starts), (shape[a], shape[b]))
 
     links = sparse.hstack([cross(largest, axis) for axis in others], "csr")
     degrees = np.diff(links.indptr).astype(float)
