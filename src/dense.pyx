@@ -55,6 +55,58 @@ def margins(const real[:, :] x):
     return rows.base, columns.base, left_over - shifted * shifted / n / m
 
 
+cdef inline void square_four_rows(const real** lines, const double* row, const double* col,
+                                  Py_ssize_t m, Py_ssize_t height, const double* one,
+                                  const double* two, double* first, double* second) noexcept nogil:
+    """For two vectors. Lines from `height` on count for nothing; the last four come next."""
+    cdef Py_ssize_t j, k, whole = m - m % 4
+    cdef vec sums[8]
+    cdef double images[8]
+    cdef vec a, b, value, shift
+    for k in range(8):
+        sums[k] = v_set(0)
+    for j in range(0, whole, 4):
+        a, b, shift = v_load64(one + j), v_load64(two + j), v_load64(col + j)
+        for k in range(4):
+            value = v_sub(v_sub(v_load(lines[k] + j), v_set(row[k])), shift)
+            sums[k], sums[4 + k] = v_fma(value, a, sums[k]), v_fma(value, b, sums[4 + k])
+    for k in range(8):
+        images[k] = v_sum(sums[k])
+        for j in range(whole, m):
+            images[k] += (lines[k % 4][j] - row[k % 4] - col[j]) * (one[j] if k < 4 else two[j])
+        images[k] *= k % 4 < height
+        sums[k] = v_set(images[k])
+    for j in range(0, whole, 4):
+        a, b, shift = v_load64(first + j), v_load64(second + j), v_load64(col + j)
+        for k in range(4):
+            prefetch(lines[4 + k] + j)
+            value = v_sub(v_sub(v_load(lines[k] + j), v_set(row[k])), shift)
+            a, b = v_fma(value, sums[k], a), v_fma(value, sums[4 + k], b)
+        v_store(first + j, a)
+        v_store(second + j, b)
+    for j in range(whole, m):
+        for k in range(4):
+            first[j] += (lines[k][j] - row[k] - col[j]) * images[k]
+            second[j] += (lines[k][j] - row[k] - col[j]) * images[4 + k]
+
+
+def squared_times(const real[:, :] x, const double[::1] row, const double[::1] col,
+                  const double[:, ::1] vectors):
+    """``vectors @ r.T @ r`` in one reading of a complete x, where r is x less its effects."""
+    cdef Py_ssize_t n = x.shape[0], count = vectors.shape[0], i, f, k
+    cdef double[:, ::1] out = np.zeros((count + 1, x.shape[1]))
+    cdef const real* lines[8]
+    cdef double own[8]
+    with nogil:
+        for i in range(0, n, 4):
+            for k in range(8):
+                lines[k], own[k] = &x[min(i + k, n - 1), 0], row[min(i + k, n - 1)]
+            for f in range(0, count, 2):
+                square_four_rows(lines, own, &col[0], x.shape[1], n - i, &vectors[f, 0],
+                                 &vectors[min(f + 1, count - 1), 0], &out[f, 0], &out[f + 1, 0])
+    return out.base[:count]
+
+
 cdef struct Model:
     const double* row
     const double* col

@@ -15,7 +15,8 @@ def two_way(n, m, *, rank=0, missing=0.0, seed=0):
 
 
 def with_a_hole(n, m, seed=0):
-    x = two_way(n, m, rank=1, seed=seed)
+    """With no clear product, which is when its ridge takes most choosing."""
+    x = two_way(n, m, seed=seed)
     x[n // 3, m // 2] = np.nan
     return x
 

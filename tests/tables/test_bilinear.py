@@ -312,3 +312,17 @@ def test_saturated_and_empty_tables_of_counts():
 def test_a_level_of_zero_counts_has_an_effect_of_minus_infinity():
     fit = tk.bilinear([[3, 0, 5, 2], [4, 0, 9, 1], [7, 0, 2, 6], [1, 0, 4, 8]], family="poisson")
     assert fit.col[1] == -np.inf and np.isnan(fit.v[1]).all()
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, np.float32, lambda x: x + 1e11])
+@pytest.mark.parametrize(
+    ("shape", "rank"), [((403, 301), 3), ((301, 402), 2), ((30, 3001), 1), ((20_001, 5), 1)]
+)
+def test_large_complete_tables_equal_the_dense_svd(rng, form, shape, rank):
+    x = form(rng.normal(size=shape) + np.outer(*(rng.normal(size=n) for n in shape)))
+    centred = x.astype(float) - x[0, 0]
+    centred -= centred.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    fit = tk.bilinear(x, rank)
+    assert fit.converged
+    assert_allclose(fit.d, np.linalg.svd(centred, compute_uv=False)[:rank], rtol=1e-7)

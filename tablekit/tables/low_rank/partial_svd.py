@@ -1,11 +1,15 @@
 """The leading singular vectors of a table's residuals, without forming the residuals."""
 
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import iadd
 
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import Block, DenseBlock
+from tablekit._core.sources.source import BLOCK
+from tablekit._kernels import dense
 from tablekit.linalg._krylov import leading_eigenvectors
 from tablekit.tables.terms import Data, Evaluator, Terms
 
@@ -13,7 +17,13 @@ _SMALL = 2**15  # cells that a dense decomposition takes no time over
 
 
 def leading_components(
-    data: Data, terms: Terms, rank: int, tol: float, max_iter: int, tick: Callable[[], None]
+    data: Data,
+    terms: Terms,
+    rank: int,
+    tol: float,
+    max_iter: int,
+    tick: Callable[[], None],
+    complete: bool = False,
 ) -> tuple[list[Array], bool]:
     """Factors whose product is the best approximation of weight times residual, zero in holes."""
     shape = data.source.shape
@@ -21,7 +31,11 @@ def leading_components(
     if shape[0] * shape[1] <= _SMALL or (4 * rank >= min(shape) and rank > 8):
         u, d, v = np.linalg.svd(_residual_matrix(data, terms), full_matrices=False)
         return [np.ascontiguousarray((u[:, :rank] * d[:rank]).T), v[:rank].copy()], True
-    short = int(shape[1] <= shape[0])
+    short, fused = int(shape[1] <= shape[0]), False
+    if complete and data.source.direct:
+        along = _contiguous_axis(data)
+        if fused := shape[along] <= 4 * shape[1 - along]:
+            short = along
     found = [np.empty((0, n)) for n in shape]
     rng, converged = np.random.default_rng(0), True
     sizes = [np.abs(effect).max() for effect in terms.effects if effect is not None]
@@ -33,7 +47,9 @@ def leading_components(
             return data.sums(rest, [axis], np.ascontiguousarray(vectors)).pulls[0]
 
         values, vectors, done = leading_eigenvectors(
-            lambda vectors: times(times(vectors, 1 - short), short),
+            partial(_squared_times, data, rest)
+            if fused and not rest.rank
+            else lambda vectors: times(times(vectors, 1 - short), short),
             rng.normal(size=(missing, shape[short])),
             tol,
             rounding,
@@ -47,6 +63,25 @@ def leading_components(
         rounding += EPS**2 * abs(values[0])
         converged &= done
     return found, converged
+
+
+def _contiguous_axis(data: Data) -> int:
+    values = np.asarray(data.source.values)
+    return int(values.strides[1] == values.itemsize)
+
+
+def _squared_times(data: Data, terms: Terms, vectors: Array) -> Array:
+    """Along the contiguous axis of a complete table: times its residuals, then their transpose."""
+    source, vectors = data.source, np.ascontiguousarray(vectors)
+    across = 1 - _contiguous_axis(data)
+
+    def part(block: DenseBlock) -> Array:
+        values = block.values.T if across else block.values
+        row, col, *_ = terms.for_matrix(block, bool(across))
+        return dense.squared_times(values, row, col, vectors)
+
+    cells = min(8 * BLOCK, max(BLOCK, source.size // 8))
+    return reduce(iadd, source.map(part, data.workers, cells=cells, levels_of=across))
 
 
 def _residual_matrix(data: Data, terms: Terms) -> Array:

@@ -224,7 +224,9 @@ def _by_svd(
 
     if rank:
         tol = options.tol / 10
-        factors, converged = leading_components(data, terms, rank, tol, options.max_iter, count)
+        factors, converged = leading_components(
+            data, terms, rank, tol, options.max_iter, count, complete=True
+        )
         d, vectors = singular_form(factors, mains, [np.ones(n, bool) for n in shape])
     ridge = options.ridge or 0.0
     model = Model("bilinear", terms, (d - ridge).clip(0), vectors, options.main, ridge=ridge)
