@@ -84,7 +84,7 @@ def bilinear_option(**options):
 def one_hole():
     x = inputs.with_a_hole(20, 10)
     ridge = tk.bilinear(x).ridge
-    return lambda: tk.bilinear(x).d, *best(lambda: tk.bilinear(x, ridge=ridge).d)
+    return lambda: tk.bilinear(x).fitted(), *best(lambda: tk.bilinear(x, ridge=ridge).fitted())
 
 
 def lee_carter():

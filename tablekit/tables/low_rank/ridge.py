@@ -1,13 +1,14 @@
-"""The ridge of components that stand clear of the noise, and the tests of whether they do."""
+"""Ridges by formula, for strong components or even noise, and the tests of when those hold."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.sources.blocks import Block
 from tablekit._kernels import coded
 from tablekit.tables.low_rank.alternation import Alternation, RidgeRule, Run
-from tablekit.tables.terms import Sums
+from tablekit.tables.terms import Evaluator, Sums, Terms
 
 _STRONG = 4.0  # a weaker component has its ridge chosen by validation
 _LOG_VARIANCE = 0.25  # of fitted rates, up to which counts behave like Gaussian data
@@ -44,6 +45,42 @@ def suitable_rule(pilot: Run) -> RidgeRule:
 
     most = 1.25 * suitable(pilot.problem, pilot.point, pilot.deviance)
     return lambda problem, point, deviance: min(suitable(problem, point, deviance), most)
+
+
+def has_even_noise(problem: Alternation, terms: Terms) -> bool:
+    """By Bartlett's test, along each axis. A noisy level would pass for a component."""
+    (source, _), n_obs = problem.data, problem.design.n_obs
+    model = Evaluator.on(source, terms)
+
+    def squared(block: Block) -> Block:
+        squares = model.residuals(block) ** 2 * (1.0 if block.weights is None else block.weights)
+        return block._replace(values=squares, weights=None)
+
+    sums = problem.data.through(squared).sums(Terms.none(2), (0, 1), totals=True)
+    for (squares,), (counts,), there in zip(sums.pulls, sums.weights, problem.present):
+        variances, levels = (squares[there] / counts[there]).clip(1e-300), there.sum()
+        spread = counts[there] @ np.log(squares.sum() / n_obs / variances + 1e-300)
+        if spread * (1 - problem.n_fitted / n_obs) > levels + 3 * (2 * levels) ** 0.5:
+            return False
+    return True
+
+
+def for_even_noise(pilot: Run) -> float:
+    """The ridge that leaves the components nearest to their best sizes, weak ones included.
+
+    Those sizes are Gavish and Donoho's (2017), for noise that is alike in every cell.
+    """
+    problem, weight = pilot.problem, pilot.problem.mean_weight
+    noise = _variance(problem, pilot.deviance) / weight
+    n, m = (noise * (count - main) for count, main in zip(problem.levels, problem.mains[::-1]))
+    seen = problem.sizes(pilot.point) + problem.ridge / weight
+    clear = seen > n**0.5 + m**0.5
+    best = np.sqrt(((seen**2 - n - m) ** 2 - 4 * n * m).clip(0)) * clear / seen
+    # Each candidate is the best if just that many components are left.
+    cuts = np.append(1.01 * seen[0], np.cumsum(seen - best) / np.arange(1, len(seen) + 1))
+    cuts[1:] *= np.where(clear, 1, 1.01)
+    errors = (((seen - cuts[:, None]).clip(0) - best) ** 2).sum(axis=1)
+    return float(weight * cuts[errors.argmin()])
 
 
 def pilot_ridge(problem: Alternation, point: Array, deviance: float) -> float:

@@ -18,7 +18,7 @@ from tablekit.tables.least_squares import Design, complete_effects
 from tablekit.tables.low_rank.alternation import Alternation, Run, levels_of_zeros
 from tablekit.tables.low_rank.identifiability import null_direction
 from tablekit.tables.low_rank.partial_svd import leading_components
-from tablekit.tables.low_rank.ridge import Strength, suitable_rule
+from tablekit.tables.low_rank.ridge import Strength, for_even_noise, has_even_noise, suitable_rule
 from tablekit.tables.low_rank.ridge_cv import revived, validate
 from tablekit.tables.low_rank.search import Search
 from tablekit.tables.low_rank.shrinkage import Shrinkage, given_product
@@ -181,7 +181,7 @@ def _with_settled_variances(run: Run, options: Options) -> tuple[Run, Shrinkage]
 
 
 def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:
-    """Set the ridge by formula where the components are strong, else by validation."""
+    """By formula where the components are strong or the noise is even, else by validation."""
     if problem.complete:
         first = problem.run(search.spectral, 1e-3, min(search.max_iter, _TRIAL_STEPS))
         if Strength.of(problem, first.point).needs_no_ridge:
@@ -194,6 +194,12 @@ def _at_chosen_ridge(problem: Alternation, search: Search) -> Run:
             ridge = rule(pilot.problem, pilot.point, pilot.deviance)
             pilot = search.best(problem.variant(ridge=ridge), pilot.point)
         return pilot._replace(problem=pilot.problem.variant(ridge_rule=rule))
+    plain = problem.family.least_squares and problem.design.n_obs > problem.n_fitted
+    if plain and search.mixed:
+        ridge, fitted = for_even_noise(pilot), pilot.problem
+        largest_weak = fitted.mean_weight * fitted.sizes(pilot.point)[strong.rank] + fitted.ridge
+        if ridge > largest_weak or has_even_noise(fitted, strong):
+            return search.best(problem.variant(ridge=ridge), pilot.point)
     ridge, _, terms = validate(pilot.problem, strong)
     problem = problem.variant(ridge=ridge)
     return search.best(problem, revived(problem, problem.point(terms)), pilot.point)
