@@ -116,7 +116,72 @@ def method_case(method, size):
     return partial(method, tk.smooth_points(x, y, k=23), y)
 
 
+def frame_of(size, make=dict):
+    rng = np.random.default_rng(0)
+    x, z, w = rng.random((3, size))
+    group, kind = rng.integers(size // 17, size=size), rng.choice(list("abcde"), size)
+    eta = inputs.surface(x, z) + w + rng.normal(0, 0.5, size // 17)[group]
+    y, count = rng.normal(eta, 0.5), rng.poisson(np.exp(eta))
+    time = np.arange(size) // 11
+    columns = {"x": x, "z": z, "w": w, "g": group, "kind": kind, "y": y, "count": count}
+    return make(columns | {"t": time, "unit": np.arange(size) % 11})
+
+
+FRAMES = {"pandas": pd.DataFrame, "Polars": pl.DataFrame}
+SMOOTHS = [tk.s("x"), tk.s("z"), "w", "kind"]
+MODELS = {
+    "smooths": ("y", SMOOTHS, {}),
+    "counts": ("count", SMOOTHS, {"family": "negative_binomial"}),
+    "robust": ("y", SMOOTHS, {"robust": True}),
+    "te": ("y", [tk.te("x", "z"), "w"], {}),
+    "plate": ("y", [tk.s("x", "z"), "w"], {}),
+    "by": ("y", [tk.s("x", by="kind")], {}),
+    "re": ("y", [*SMOOTHS, tk.re("g")], {}),
+    "fe": ("y", [*SMOOTHS, tk.fe("g")], {}),
+    "fs": ("y", [tk.s("x"), tk.fs("x", "g")], {}),
+    "shape": ("y", [tk.s("x"), tk.s("w", shape="increasing")], {}),
+    "AR1": ("y", [tk.s("t"), "w"], {"correlation": tk.AR1("t", by="unit")}),
+}
+GAM_METHODS = {
+    "summary": lambda fit: fit.summary(),
+    "interval": lambda fit: fit.interval(),
+    "sample": lambda fit: fit.sample(size=4),
+    "means": lambda fit: fit["kind"].means(),
+    "effects' errors": lambda fit: fit["re(g)"].standard_errors,
+}
+
+
+def gam_case(model, make, size, then=lambda fit: fit.fitted()):
+    data, (response, terms, options) = frame_of(size, make), MODELS[model]
+    return lambda: then(tk.gam(data, response, terms, **options))
+
+
+def default_case(fitter, size, axes=2, **options):
+    x, y = inputs.points(size)
+    return lambda: fitter(x[:, :axes], y, **options).fitted()
+
+
+REPORTS = {
+    "smooth": lambda x: tk.bilinear(x, smooth=True).fitted(),
+    "score_errors": lambda x: tk.bilinear(x).score_errors(),
+    "stability": lambda x: tk.bilinear(x).stability(),
+    "forecast": lambda x: tk.bilinear(x, main="rows").forecast(7),
+    "select_rank, counts": lambda x: tk.select_rank(np.round(np.exp(x / 4 + 2)), family="poisson"),
+    "smooth_table, default": lambda x: tk.smooth_table(x).fitted(),
+}
 CASES = {
+    **{f"gam, {name}": partial(gam_case, name, dict) for name in MODELS},
+    **{f"gam, {name}": partial(gam_case, "re", make) for name, make in FRAMES.items()},
+    **{f"gam and {a}": partial(gam_case, "re", dict, then=b) for a, b in GAM_METHODS.items()},
+    "a curve": partial(default_case, tk.smooth_points, axes=1),
+    "a surface": partial(default_case, tk.smooth_points),
+    "a robust surface": partial(default_case, tk.smooth_points, robust=True),
+    "a thin plate": partial(default_case, tk.thin_plate),
+    **{
+        f"{a}, {b}": partial(table_case, call, TABLES[b])
+        for a, call in REPORTS.items()
+        for b in ("array", "holes")
+    },
     **{
         f"{a}, {b}": partial(table_case, call, form)
         for a, call in TABLE_CALLS.items()

@@ -2,11 +2,8 @@
 
 from collections.abc import Hashable, Iterable
 
-import numpy as np
-
 from tablekit._core import checks
 from tablekit._core.fit import bound_to
-from tablekit._core.labels.axes import Axes
 from tablekit._core.losses.families import read_family
 from tablekit._core.refusals import refuse_if
 from tablekit._core.table import as_table
@@ -19,14 +16,6 @@ from tablekit.tables.main_effects import Options, solve
 from tablekit.tables.terms import Data
 
 RandomAxes = Hashable | Iterable[Hashable]
-
-
-def random_axes(axes: Axes, random: RandomAxes) -> list[bool]:
-    if random is None or isinstance(random, bool | np.bool_):
-        return [bool(random)] * len(axes.shape)
-    named = random if np.iterable(random) and not isinstance(random, str) else [random]
-    numbers = [axes.number_of(one, "random") for one in named]
-    return [axis in numbers for axis in range(len(axes.shape))]
 
 
 def additive(
@@ -83,7 +72,7 @@ def additive(
     refuse_if(table._source.exposure is not None and not loss.counts, "exposure")
     axes = table._axes
     names = list(map(axes.title, range(len(axes.shape)))) if random is not None else ()
-    options = Options(loss, random_axes(axes, random), tol, max_iter, names)
+    options = Options(loss, axes.named(random, "random"), tol, max_iter, names)
     with table._naming_cells(), reporting(progress, "additive") as tick:
         found = solve(Data(table._source, count_workers(workers)), options, tick)
     found.components.warn()

@@ -7,7 +7,7 @@ from tablekit._core.losses.robust import Bisquare
 from tablekit._core.refusals import refuse_if
 from tablekit._core.threads import Progress, count_workers, reporting, serial_blas
 from tablekit._core.typing import PerAxis, TableLike
-from tablekit.tables.additive import RandomAxes, random_axes
+from tablekit.tables.additive import RandomAxes
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.fit import TableFit
 from tablekit.tables.low_rank.alternation import levels_of_zeros
@@ -100,7 +100,7 @@ def bilinear(
     refuse_if(exposure is not None and not options.family.counts, "exposure")
     table = two_way(table, weights, exposure)
     refuse_if(table._source.exposure is not None and not options.family.counts, "exposure")
-    data, chosen = Data(table._source, count_workers(workers)), random_axes(table._axes, random)
+    data, chosen = Data(table._source, count_workers(workers)), table._axes.named(random, "random")
     lacking = [one and not has for one, has in zip(chosen, MAINS[main])]
     if all(lacking) or (any(lacking) and not isinstance(random, bool)):
         title = table._axes.title(lacking.index(True))

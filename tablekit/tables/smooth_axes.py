@@ -32,15 +32,6 @@ class SmoothAxis(NamedTuple):
         return np.ascontiguousarray(expand(self.coef.T, [self.basis.rows(x, fill=np.nan)]).T)
 
 
-def named_axes(axes: Axes, named: Hashable | Iterable[Hashable], argument: str) -> list[bool]:
-    """Which axes an option means: all, none, or those whose names or numbers it has."""
-    if named is None or isinstance(named, bool | np.bool_):
-        return [bool(named)] * len(axes.shape)
-    listed = named if np.iterable(named) and not isinstance(named, str) else [named]
-    numbers = [axes.number_of(one, argument) for one in listed]
-    return [axis in numbers for axis in range(len(axes.shape))]
-
-
 def read_smooth(axes: Axes, smooth: Smooth, coords: PerAxis) -> list[SmoothAxis | None]:
     """For each axis; None if it is not smooth."""
     specs, found = _bases(axes, smooth), list[SmoothAxis | None]()
@@ -56,7 +47,7 @@ def read_smooth(axes: Axes, smooth: Smooth, coords: PerAxis) -> list[SmoothAxis 
 
 def _bases(axes: Axes, smooth: Smooth) -> dict[int, Basis]:
     if not isinstance(smooth, Mapping):
-        return {axis: Cubic() for axis, one in enumerate(named_axes(axes, smooth, "smooth")) if one}
+        return {axis: Cubic() for axis, one in enumerate(axes.named(smooth, "smooth")) if one}
     for spec in smooth.values():
         if not isinstance(spec, Basis):
             raise TypeError(f"smooth must give each axis a basis like tk.Cubic(), not {spec!r}")

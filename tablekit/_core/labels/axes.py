@@ -243,6 +243,14 @@ class Axes:
             )
         return values
 
+    def named(self, named: Hashable | Iterable[Hashable], argument: str) -> list[bool]:
+        """Which axes an option means: all, none, or those whose names or numbers it has."""
+        if named is None or isinstance(named, bool | np.bool_):
+            return [bool(named)] * len(self.shape)
+        listed = named if np.iterable(named) and not isinstance(named, str) else [named]
+        numbers = [self.number_of(one, argument) for one in listed]
+        return [axis in numbers for axis in range(len(self.shape))]
+
     def along(self, axis: int, values: Array, columns: Labels = (), by: str = "") -> Labelled:
         """Label a vector, or the rows of a matrix, by the levels of one axis."""
         if self.library == "numpy":

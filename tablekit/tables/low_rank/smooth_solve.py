@@ -98,7 +98,8 @@ def _by_svd(problem: Alternation) -> tuple[Alternation, Terms, Terms]:
     """As `_by_pilot`, for a complete table."""
     terms, factors = problem.baseline.terms, [np.empty((0, n)) for n in problem.shape]
     if problem.rank:
-        factors = leading_components(problem.data, terms, problem.rank, 0.1, 12, problem.tick)[0]
+        given = problem.data, terms, problem.rank, 0.1, 12, problem.tick
+        factors = leading_components(*given, complete=True)[0]
     d = np.linalg.norm(factors[0], axis=1) * np.linalg.norm(factors[1], axis=1)
     count = Strength.of_svd(problem, d).n_strong
     strong = terms._replace(factors=[factor[:count] for factor in factors])
