@@ -119,16 +119,17 @@ class _Growth:
 
     def _follow_fast_waves(self) -> bool:
         """REML charges a fast wave for all the slower ones that come with it; GCV does not."""
-        alone = sum(sizer.term.n_lam > 0 for sizer in self.sizers) == 1
+        # GCV has no gradient here, and a search for several `lam` would take many factorisations.
+        cheap = np.isnan(self.fitted.model.wanted).sum() == 1 or self.fitted.solver == "diagonal"
         # With AR1, or an estimated dispersion, that pattern has been taken for noise already.
         plain = self.settings.correlation is None and not self.freed
-        if not (alone and plain and self.fitted.solution.exact):
+        if not (cheap and plain and self.fitted.solution.exact):
             return False
         settings = replace(self.settings, method="gcv")
         fitted = self._fit(settings)
+        left = any(one.unused or one.cycles for one in self.examiner.findings(fitted, settings))
         # Without residuals to speak of, it would have no errors.
-        followed = self.fitted.solution.edf + 1 < fitted.solution.edf < NEARLY_ALL * fitted.n_obs
-        if followed := followed and not remains.cycles(self.examiner.findings(fitted, settings)):
+        if followed := not left and fitted.solution.edf < NEARLY_ALL * fitted.n_obs:
             self.fitted, self.settings = fitted, settings
         return followed
 
