@@ -1,4 +1,4 @@
-"""Find the structure in tables: decompose them, and smooth them."""
+"""Find the structure in tables: decompose them, smooth them and model them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -45,7 +45,7 @@ class TensorSplineRegressor(RegressorMixin, BaseEstimator):
     """Regression by a tensor-product penalised spline, with one axis per feature.
 
     It suits one to four features, as the number of coefficients is the product over them.
-    The parameters are those of `tablekit.smooth_points`; dicts are keyed by feature name.
+    Parameters mean what they do in `tablekit.smooth_points`; dicts are keyed by feature name.
 
     Attributes
     ----------

@@ -18,7 +18,7 @@ from tablekit.engine.variance_components import Starts
 
 _SCAN_STEP = 2.5  # in log lam; valleys are wider than this
 _LONGEST_STEP = 4.0
-_BELOW, _ABOVE = 16.0, 14.0  # how far beyond the scanned range lam may go
+BELOW, ABOVE = 16.0, 14.0  # how far beyond the scanned range lam may go
 _STAND_INS = 4
 _GRID = np.linspace(0, 1, 65)
 Height = Callable[[Array], tuple[float, float]]  # at some `lam`: the criterion, and its complexity
@@ -106,7 +106,7 @@ class Search:
         self.tol, self.tick = tol, tick
         self.free = np.flatnonzero(np.isnan(lam))
         self.light, self.heavy = (end[self.free] for end in log_range)
-        self.low, self.high = self.light - _BELOW, self.heavy + _ABOVE
+        self.low, self.high = self.light - BELOW, self.heavy + ABOVE
         # Variances are not scanned: they have good starts, and seldom a second minimum.
         starts = starts or Starts(np.zeros(len(lam)), np.zeros(len(lam)))
         self.guess, self.counts = (own[self.free] for own in starts)

@@ -8,6 +8,7 @@ from tablekit._core.checks import Array
 from tablekit._kernels import stencil
 
 Operator = Callable[[Array], Array]
+LANES = 4  # columns that the kernels work on at once
 
 
 def _dot(a: Array, b: Array) -> Array:

@@ -73,6 +73,14 @@ class TensorLayout:
         self.natural = self.order == sorted(self.order) and not any(cyclic)
 
     @property
+    def flops(self) -> float:
+        """Of a banded factorisation."""
+        return float(self.size) * self.bandwidth**2
+
+    def diagonal(self, tensor: Array) -> Array:
+        return tensor[tuple(slice(None, None, width) for width in self.widths)]
+
+    @property
     def n_diagonals(self) -> int:
         """How many diagonals of the lower triangle can hold anything."""
         return min(math.prod(2 * reach + 1 for reach in self.reaches) // 2, self.bandwidth) + 1

@@ -1,4 +1,4 @@
-"""Reading the data and the options of a smoother."""
+"""Reading the data and the options of a smoother or a `gam`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -133,7 +133,7 @@ def read_points(
     exposure: Column,
     offset: Column,
 ) -> tuple[Table, list[Scale]]:
-    axes = Axes((0,) * len(x.columns), (None,) * len(x.columns), x.names)
+    axes = Axes.of_points(x.names)
     coordinates, scales = [], []
     for axis, (column, factor) in enumerate(zip(x.columns, factors)):
         if is_lazy(column) and factor:

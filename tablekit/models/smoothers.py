@@ -205,7 +205,7 @@ def smooth_points(
     columns = split_columns(x)
     if not columns.columns:
         raise ValueError("x has no columns; it needs one for each axis")
-    axes = Axes((0,) * len(columns.names), (None,) * len(columns.names), columns.names)
+    axes = Axes.of_points(columns.names)
     specs, wanted = _read_options(axes, k, bases, lam, penalty, solver, gridded=False)
     factors = [isinstance(spec, Factor) for spec in specs]
     table, scales = inputs.read_points(columns, y, factors, weights, exposure, offset)

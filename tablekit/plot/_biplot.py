@@ -50,7 +50,7 @@ def biplot(
         From `bilinear`, with a rank of at least 1.
     components : int or pair of int, optional
         Numbered from 1. By default the first two, or the only one.
-    scaling : {"symmetric", "rows", "columns", "sum"}
+    scaling : {"symmetric", "rows", "columns", "sum", "mean"}
         As in `TableFit.scores`.
     winners : bool
         Join the outermost rows in a polygon, and divide the plane into a sector for each. A row

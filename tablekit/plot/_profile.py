@@ -36,7 +36,7 @@ def profile(
     an additive table gives horizontal lines, and a bilinear one straight lines that fan out.
 
     Replicates are averaged, and a dotted line bridges a missing cell. Beyond 30 lines only a few
-    have colours and labels; beyond 10,000 lines or a million cells, the table is thinned.
+    have colours and labels; beyond 10,000 lines or 200,000 cells, the table is thinned.
 
     Parameters
     ----------

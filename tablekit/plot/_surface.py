@@ -18,7 +18,6 @@ from tablekit.plot._data.slices import choose_slice
 from tablekit.plot._drawing import canvas
 from tablekit.plot._drawing.curves import draw_curves
 from tablekit.plot._drawing.maps import draw_field, pixels
-from tablekit.tables.polish.grouped_fit import GroupedFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,7 +82,7 @@ def surface(
         cut = choose_slice(of_smooth(fit_or_table), fit_or_table.names, at)
         shown = smooth_picture(fit_or_table, Given(data, exposure, offset), cut, view)
         ax = canvas.axes_for(ax)
-    elif isinstance(fit_or_table, Fit | GroupedFit):
+    elif isinstance(fit_or_table, Fit):
         gam = isinstance(fit_or_table, GamFit)
         raise TypeError(
             f"fit_or_table must be a smooth or a table, not a {type(fit_or_table).__name__}; "

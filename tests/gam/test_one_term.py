@@ -133,7 +133,7 @@ def test_pictures_allow_for_an_offset(rng, tmp_path, smooth, family):
         (tk.load(tmp_path / "fit.npz"), {"data": (x, y), "offset": offset}),
     ):
         dots = tk.plot.residuals(one, ax=Figure().subplots(), **given).collections[0].get_offsets()
-        assert_allclose(dots[:, 1], fit.residuals(), atol=1e-12)
+        assert_allclose(dots[:, 1], fit.residuals(kind="deviance"), atol=1e-12)
         # These data have no noise, so without their offset they lie on the curve.
         dots = tk.plot.surface(one, ax=Figure().subplots(), **given).collections[0].get_offsets()
         assert_allclose(dots[:, 1], inverse_link(family, np.sin(4 * x)), atol=1e-9)

@@ -243,6 +243,11 @@ class Axes:
             )
         return values
 
+    @classmethod
+    def of_points(cls, names: tuple[Hashable, ...], records: Labels = None) -> Axes:
+        """The columns of scattered points, which have no levels."""
+        return cls((0,) * len(names), (None,) * len(names), names, records=records)
+
     def named(self, named: Hashable | Iterable[Hashable], argument: str) -> list[bool]:
         """Which axes an option means: all, none, or those whose names or numbers it has."""
         if named is None or isinstance(named, bool | np.bool_):

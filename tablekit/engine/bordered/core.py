@@ -90,7 +90,7 @@ class TensorCore(Core[Array]):
         return tensor_equations.times(self.penalty, gram, coef.reshape(self.shape)).ravel()
 
     def diagonal(self, gram: Array) -> Array:
-        return gram[tuple(slice(None, None, w) for w in self.penalty.layout.widths)].ravel()
+        return self.penalty.layout.diagonal(gram).ravel()
 
     def free_directions(self, lam: Array) -> list[int]:
         return [self.penalty.nullity(lam)]

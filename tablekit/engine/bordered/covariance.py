@@ -33,8 +33,7 @@ def of_coefficients(solution: Solution, own: slice) -> Array:
     if isinstance(core, LevelsSolution):
         return np.asarray(passed + core.variances())[own.start - count : own.stop - count]
     assert isinstance(core, TensorSolution)
-    diagonal = tuple(slice(None, None, width) for width in core.penalty.layout.widths)
-    return np.asarray(passed + solution.core_covariance[diagonal].ravel())
+    return np.asarray(passed + core.penalty.layout.diagonal(solution.core_covariance).ravel())
 
 
 def _through_levels(solution: BorderedSolution, rows: Matrix) -> Array:

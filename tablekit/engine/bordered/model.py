@@ -26,6 +26,7 @@ from tablekit.engine.equations import Equations
 from tablekit.engine.levels.core import LevelsCore
 from tablekit.engine.levels.nesting import Nesting
 from tablekit.engine.model import Model, Usage, Writer
+from tablekit.engine.selection import ABOVE, BELOW
 from tablekit.engine.solvers.protocol import Request, Solution, Solver
 from tablekit.engine.variance_components import Starts
 from tablekit.terms.by import ByLevel
@@ -258,8 +259,8 @@ class BorderedModel(Model[BorderedGram]):
         variances, lam = np.full(len(self.wanted), np.nan), solution.lam
         if not self.random:
             return variances
-        # The search ends 14 above this, where nothing is left of the term.
-        bounded = lam > np.exp(self.log_range(solution.equations)[1] + 12)
+        # Near the end of the search, nothing is left of the term.
+        bounded = lam > np.exp(self.log_range(solution.equations)[1] + ABOVE - 2)
         for i in self.random:
             own, given = self.lam_slices[i], self.terms[i].variance
             found = np.where(solution.traces[own] > 1e-8, scale / lam[own], np.nan)
@@ -269,8 +270,7 @@ class BorderedModel(Model[BorderedGram]):
     def least_scale(self, solution: Solution) -> float:
         if not self.random:
             return 0.0
-        # The search ends 16 below the range.
-        least, lam = np.exp(self.log_range(solution.equations)[0] - 15.5), solution.lam
+        least, lam = np.exp(self.log_range(solution.equations)[0] - BELOW + 0.5), solution.lam
         random = np.r_[tuple(self.lam_slices[i] for i in self.random)]
         own = random[np.isnan(self.wanted[random]) & (lam[random] < least[random])]
         variances = solution.roughness[own] / lam[own] / solution.traces[own].clip(1e-300)

@@ -20,7 +20,7 @@ from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
 from tablekit.linalg._dense import inverse_from_factor
 
 
-def _cholesky(matrix: Array, diagonal: Array, lam: Array) -> Array:
+def penalised_cholesky(matrix: Array, diagonal: Array, lam: Array) -> Array:
     """The lower factor of a symmetric matrix plus a diagonal."""
     work = (matrix if matrix.flags.c_contiguous else matrix.T).copy()
     work.flat[:: len(work) + 1] += diagonal
@@ -29,7 +29,7 @@ def _cholesky(matrix: Array, diagonal: Array, lam: Array) -> Array:
     return work.T
 
 
-def _logdet(factor: Array, penalties: Array) -> float:
+def relative_logdet(factor: Array, penalties: Array) -> float:
     """Less the log pseudo-determinant of the penalty."""
     return float(2 * np.log(factor.diagonal()).sum() - np.log(penalties[penalties > 0]).sum())
 
@@ -96,7 +96,7 @@ class BorderedSolution(Solution):
             _, self.core, self.coupling, self.complement = eliminated
             self.lam, self.noise = np.append(lam[: self.count], self.core.lam), self.core.noise
         self.penalties = lam[: self.count] @ self.border.roughness
-        self.factor = _cholesky(self.complement, self.penalties, lam)
+        self.factor = penalised_cholesky(self.complement, self.penalties, lam)
 
     @property
     def solved(self) -> bool:
@@ -151,7 +151,9 @@ class BorderedSolution(Solution):
 
     @cached
     def _complexity(self) -> float:
-        total = _logdet(self.factor, self.penalties) + (self.core.complexity if self.core else 0.0)
+        total = relative_logdet(self.factor, self.penalties) + (
+            self.core.complexity if self.core else 0.0
+        )
         tilt = self.equations.tilt
         return total if tilt is None else total + float(tilt @ self.step)
 
@@ -245,7 +247,7 @@ class BorderedSolution(Solution):
             return None  # that would cost more than the scan
         rows, roughness = self.inverse[own], self.border.roughness[:, own]
         try:
-            block = _cholesky(rows[:, own], np.zeros(len(own)), self.lam)
+            block = penalised_cholesky(rows[:, own], np.zeros(len(own)), self.lam)
         except Undetermined:
             return None
         given = np.column_stack([rows @ self.complement[:, own], self._amounts[own]])
@@ -254,9 +256,9 @@ class BorderedSolution(Solution):
 
         def profile(lam: Array) -> Array:
             penalties = lam[: self.count] @ roughness
-            factor = _cholesky(gram, penalties, lam)
+            factor = penalised_cholesky(gram, penalties, lam)
             white = whitened(factor, rhs)
-            return np.array([white @ white, _logdet(factor, penalties)])
+            return np.array([white @ white, relative_logdet(factor, penalties)])
 
         try:
             rest = [self.explained, self.complexity] - profile(self.lam)

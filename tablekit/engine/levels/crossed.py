@@ -22,9 +22,8 @@ from tablekit.engine.levels.forest import Forest, ForestFactor, scaled
 from tablekit.engine.levels.gram import LevelsGram
 from tablekit.engine.levels.nested import LevelsSolution, LevelsSolver, own_variances
 from tablekit.engine.solvers.protocol import Solution
-from tablekit.linalg._krylov import conjugate_gradients, inverse_root
+from tablekit.linalg._krylov import LANES, conjugate_gradients, inverse_root
 
-LANES = 4
 _MAX_STEPS = 3000
 _PROBED = 2**14  # levels times probes, which puts the error of a variance near 0.1%
 _DRAWN = 2**23  # coefficients times draws, for standard errors

@@ -8,7 +8,6 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
-from tablekit.engine import solvers
 from tablekit.engine.model import Usage
 from tablekit.engine.sizing.binning import Ruler
 from tablekit.linalg._tensor import TensorLayout
@@ -177,7 +176,7 @@ class TensorSizer(Sizer):
         while low < high:
             middle = (low + high + 1) // 2
             layout = planned_layout(self.specs, sizes(middle))
-            fits = layout.size <= most and solvers.banded_flops(layout) <= flops
+            fits = layout.size <= most and layout.flops <= flops
             # A curve needs three knots, however few the data and many the axes.
             fits = fits or (middle <= 3 and layout.size < min(n_obs, 2500))
             # And a few dozen residuals cannot be relied on to show a wave that three would miss.

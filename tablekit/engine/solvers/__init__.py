@@ -20,10 +20,6 @@ _EXACT_FLOPS = 6e9
 _CURE = "lower k, or smooth fewer axes"
 
 
-def banded_flops(layout: TensorLayout) -> float:
-    return float(layout.size) * layout.bandwidth**2
-
-
 def _values_needed(name: str, layout: TensorLayout) -> float:
     """Peak memory, in float64 values."""
     tensor = float(math.prod(layout.shape))
@@ -53,7 +49,7 @@ def choose(request: Request, complete: bool, penalty: TensorPenalty) -> str:
             "penalty='levels'; use solver='auto'"
         )
     if asked == "auto":
-        flops = banded_flops(layout)
+        flops = layout.flops
         # Both in the currency of one factorisation, of which choosing lam takes about forty.
         modes = sum(basis.size**3 for basis in penalty.bases if basis.root is not None)
         sweeps = 4000.0 * layout.size * layout.n_diagonals

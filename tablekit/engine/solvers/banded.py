@@ -36,12 +36,11 @@ class BandedSolver(GramSolver):
     def scan_workers(self) -> int:
         layout = self.penalty.layout
         room = int(checks.memory_limit() / (64 * layout.size * (layout.bandwidth + 1)))
-        return max(1, min(self.workers, room)) if layout.size * layout.bandwidth**2 > 5e6 else 1
+        return max(1, min(self.workers, room)) if layout.flops > 5e6 else 1
 
     @property
     def has_stand_in(self) -> bool:
-        layout = self.penalty.layout
-        return layout.size * layout.bandwidth**2 > _WORTH_A_STAND_IN and super().has_stand_in
+        return self.penalty.layout.flops > _WORTH_A_STAND_IN and super().has_stand_in
 
     @property
     def limit(self) -> float:

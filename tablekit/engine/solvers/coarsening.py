@@ -114,7 +114,7 @@ class Level:
     def __init__(self, rungs: Sequence[Rung], gram: Array) -> None:
         self.rungs, self.gram = rungs, gram
         self.layout = TensorLayout(*zip(*((r.size, r.band, r.cyclic) for r in rungs)))
-        typical = gram[tuple(slice(None, None, rung.band) for rung in rungs)].mean()
+        typical = self.layout.diagonal(gram).mean()
         peaks = [math.prod(band[:, 0].max() for band in self.bands(a)) for a in range(len(rungs))]
         self.stiffness = np.array(peaks) / typical
         self._coarser: dict[tuple[bool, ...], Level] = {}

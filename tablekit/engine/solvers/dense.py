@@ -13,7 +13,7 @@ from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.engine import tensor_equations
 from tablekit.engine.bordered.coupling import whitened
-from tablekit.engine.bordered.solver import _cholesky, _logdet
+from tablekit.engine.bordered.solver import penalised_cholesky, relative_logdet
 from tablekit.engine.equations import Equations
 from tablekit.engine.model import TensorModel
 from tablekit.engine.solvers.protocol import Request, Solver
@@ -100,14 +100,14 @@ class DenseSolution(TensorSolution):
     def __init__(self, solver: DenseSolver, lam: Array) -> None:
         super().__init__(solver, lam)
         self.solver, penalties = solver, self.spectrum.total.ravel()
-        self.factor = _cholesky(solver.in_modes, penalties, lam)
+        self.factor = penalised_cholesky(solver.in_modes, penalties, lam)
 
     def times(self, coef: Array) -> Array:
         return _times(self.equations.gram, coef)
 
     @cached
     def complexity(self) -> float:
-        return _logdet(self.factor, self.spectrum.total.ravel())
+        return relative_logdet(self.factor, self.spectrum.total.ravel())
 
     @cached
     def _inverse(self) -> Array:

@@ -23,7 +23,7 @@ class GramSolver(TensorSolver):
 
     @cached
     def _diagonal(self) -> Array:
-        return self.gram[tuple(slice(None, None, w) for w in self.penalty.layout.widths)]
+        return self.penalty.layout.diagonal(self.gram)
 
     @cached
     def coverage(self) -> float:

@@ -16,12 +16,13 @@ from tablekit._core.sources.blocks import Block
 from tablekit._core.threads import cached, ordered_map, serial_blas
 from tablekit._kernels import stencil
 from tablekit.engine.equations import Undetermined
+from tablekit.engine.selection import ABOVE
 from tablekit.engine.solvers.coarsening import Level, Rung
 from tablekit.engine.solvers.even import GramSolver
-from tablekit.engine.solvers.multigrid import LANES, Multigrid
+from tablekit.engine.solvers.multigrid import Multigrid
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.engine.solvers.tensor import TensorSolution
-from tablekit.linalg._krylov import Operator, conjugate_gradients
+from tablekit.linalg._krylov import LANES, Operator, conjugate_gradients
 from tablekit.terms.rows import design_matrix
 from tablekit.terms.tensor_basis import TensorBasis
 
@@ -111,7 +112,7 @@ class IterativeSolution(TensorSolution):
 
     def __init__(self, solver: IterativeSolver, lam: Array) -> None:
         heavy = solver.penalty.log_range(solver.equations.weight)[1]
-        super().__init__(solver, np.minimum(lam, np.exp(heavy + 14)))
+        super().__init__(solver, np.minimum(lam, np.exp(heavy + ABOVE)))
         self.solver, self.density = solver, solver.density
         self.penalties = self.spectrum.total.reshape(-1, 1)
         # Without a penalty on every axis, only a factorisation shows whether the data suffice.

@@ -15,10 +15,10 @@ from tablekit._core.threads import even_slices
 from tablekit._kernels import stencil
 from tablekit.engine.solvers.coarsening import Level
 from tablekit.linalg._banded import BandedCholesky
+from tablekit.linalg._krylov import LANES
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.rows import Rows, contract, expand
 
-LANES = 4
 _DIRECT_FLOPS = 1e8
 # Along an axis this stiff the fit is so smooth that half the coefficients carry it.
 _STIFF = 1e8
@@ -74,7 +74,7 @@ class Cycle:
     def __init__(self, level: Level, lam: Array, top: bool = True) -> None:
         self.layout = layout = level.layout
         tensor = level.tensor(lam)
-        small = layout.size * layout.bandwidth**2 <= _DIRECT_FLOPS
+        small = layout.flops <= _DIRECT_FLOPS
         # Halving only the stiffest axes evens out the penalties as the levels coarsen.
         stiffness = np.where(
             [rung.coarser is not None for rung in level.rungs], lam * level.stiffness, 0

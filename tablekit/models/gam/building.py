@@ -98,13 +98,13 @@ def _request(term: object, columns: Mapping[Hashable, Column]) -> Request:
         return Request(spec, tuple(map(LabelColumn, names)), by, (), lam)
     try:
         if spec.kind == "fs":
-            bases = inputs.read_bases(Axes((0,), (None,), names[:1]), spec.k, spec.bases, None)
+            bases = inputs.read_bases(Axes.of_points(names[:1]), spec.k, spec.bases, None)
             if isinstance(bases[0], Factor):
                 raise ValueError("a Factor basis makes no curves; use re")
             return Request(spec, (names[0], LabelColumn(names[1])), by, bases, np.full(1, np.nan))
         if spec.kind == "s" and len(names) > 1:
             return Request(spec, names, by, (), inputs.read_lam(Axes.bare((1,)), spec.lam))
-        axes = Axes((0,) * len(names), (None,) * len(names), names)
+        axes = Axes.of_points(names)
         bases = inputs.read_bases(axes, spec.k, spec.bases, spec.penalty)
         keys = (LabelColumn(n) if isinstance(b, Factor) else n for n, b in zip(names, bases))
         lam, shapes = inputs.read_lam(axes, spec.lam), read_shapes(axes, bases, spec.shape)

@@ -177,7 +177,7 @@ def _read_data(
             reading.refuse_unread_text(*read[request.keys[0]], request.spec.name)
     index = index_of(columns)
     names = tuple(map(reading.name_of, users)) or (None,)
-    axes = Axes((0,) * len(names), (None,) * len(names), names, records=index)
+    axes = Axes.of_points(names, records=index)
     table = reading.rows_table([x for x, _ in read.values()], axes, columns, roles)
     scales = [scale for _, scale in read.values()] or [Scale()]
     return table._guarding(traces_of(*given.values())), list(users) or [None], scales

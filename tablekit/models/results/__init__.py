@@ -1,1 +1,1 @@
-"""What those functions return."""
+"""The fits that the smoothers and `gam` return."""

@@ -39,7 +39,7 @@ class GamFit(SumOfTerms):
 
     Attributes
     ----------
-    edf, scale, score : float
+    edf, scale, score, rho : float
         As in `SmoothFit`.
     n_obs, n_iter : int
     converged : bool

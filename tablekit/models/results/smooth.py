@@ -45,6 +45,8 @@ class SmoothFit(Surface):
     score : float
         The criterion that chose `lam`: the negative restricted log-likelihood, up to a constant
         that depends on the bases, or GCV. NaN if `lam` was fixed.
+    rho : float or None
+        The correlation at one step, under `AR1`.
     n_obs, n_iter : int
     converged : bool
     solver : str

@@ -190,7 +190,7 @@ class SumOfTerms(ModelFit):
         count = max(map(len, read.values()), default=0)
         read = {key: np.broadcast_to(x, count) if len(x) == 1 else x for key, x in read.items()}
         names = tuple(map(reading.name_of, read)) or (None,)
-        axes = Axes((0,) * len(names), (None,) * len(names), names, records=index_of(columns))
+        axes = Axes.of_points(names, records=index_of(columns))
         table = reading.rows_table(list(read.values()), axes, columns, roles)
         for term in self._terms if unseen == "error" else ():
             _refuse_unseen_cells(term, read)

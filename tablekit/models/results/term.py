@@ -127,7 +127,7 @@ class TermFit:
         keys, orders = self._inner.columns, {}
         keys = keys[:1] if isinstance(self._inner, Random) else keys
         if derivative is not None:
-            axes = Axes((0,) * len(keys), (None,) * len(keys), tuple(map(name_of, keys)))
+            axes = Axes.of_points(tuple(map(name_of, keys)))
             given = zip(keys, axes.per_axis("derivative", derivative))
             orders = {key: checks.integer("derivative", n, 0) for key, n in given if n}
             curve = getattr(self._inner, "curve", None)
@@ -195,7 +195,7 @@ class SmoothTermFit(TermFit):
 
     @property
     def lam(self) -> Array:
-        """The smoothing parameters, one for each column."""
+        """The smoothing parameters, one for each column, or one for a thin plate."""
         lam = frozen(self._fit._lam[self._fit._model.lam_slices[self._index]])
         return lam.reshape(-1, self._inner.n_lam) if isinstance(self._term, ByLevel) else lam
 
@@ -244,7 +244,7 @@ class EffectsFit(TermFit):
 
     @property
     def effects(self) -> Labelled:
-        """The slope, as one entry; or each level's effect, and those sum to zero."""
+        """The slope, as one entry; or each level's effect. Fixed ones sum to zero."""
         return self._labelled(self._known(self._effects))
 
     @property

@@ -10,7 +10,7 @@ from tablekit._kernels import coded
 from tablekit.tables.low_rank.alternation import Alternation, RidgeRule, Run
 from tablekit.tables.terms import Evaluator, Sums, Terms
 
-_STRONG = 4.0  # a weaker component has its ridge chosen by validation
+_STRONG = 4.0  # a weaker component gets the ridge for even noise, or one by validation
 _LOG_VARIANCE = 0.25  # of fitted rates, up to which counts behave like Gaussian data
 
 
