@@ -29,6 +29,7 @@ SLICE = [
     "rank 2 of a band",
     "robust smooth, mostly zero",
     "robust smooth, peaks, 5%",
+    "robust smooth, 20%, one size",
 ]
 
 

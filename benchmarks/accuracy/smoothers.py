@@ -46,6 +46,7 @@ def saturated(y):
 SCENARIOS = {
     "robust smooth, clean": resisting(wave, lambda x: 0.3, 0),
     "robust smooth, 10%": resisting(wave, lambda x: 0.3, 0.1),
+    "robust smooth, 20%, one size": resisting(wave, lambda x: 0.1, 0.2, 200, size=(5, 5)),
     "robust smooth, rounded": resisting(wave, lambda x: 0.15, 0.02, record=np.round),
     "robust smooth, mostly zero": resisting(late_rise, lambda x: 0.1 * (x > 0.6), 0),
     "robust smooth, peaks": resisting(peaks, lambda x: 0.1, 0, 2000),

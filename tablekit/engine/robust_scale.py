@@ -1,7 +1,8 @@
 """The scale of a robust smooth, widened where the usual one would reject a sharp feature.
 
 A penalty leaves large residuals at a peak or a corner. Rejecting them makes them larger, until the
-feature is gone. Outliers do not come in runs, and following them predicts the other cells worse.
+feature is gone. Outliers can lie together too, but a feature rises by degrees: each of its cells is
+well predicted by the others.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import Solution
 
 _STEP, _RUNGS = 3.0, 5  # of the ladder of scales
+_EXPLAINED = 2 / 3  # of the error in the cells that a wider fit takes up
 
 
 class Resisted(NamedTuple):
@@ -30,14 +32,15 @@ def keeping_features(
 ) -> Resisted:
     """`fit` takes the least scale. `lam` is that of least squares, which follows any feature."""
     best = usual = fit(0.0)
-    least = _largest_in_a_run(source, fitter, usual, lam)
+    least, needed = _typical_in_a_run(source, fitter, usual, lam), 0.0
     for _ in range(_RUNGS):
         least /= _STEP
         if least < 1.5 * usual.loss.sigma:
             break
-        wider = fit(least)
-        if _excess_error(source, fitter, wider, best) < 0:
-            best = wider
+        gain, taken_up, left = _gain(source, fitter, wider := fit(least), usual)
+        if gain > max(_EXPLAINED * taken_up, needed):
+            # A narrower cutoff wastes sound cells, so it must do clearly better.
+            best, needed = wider, gain + left / 10
         elif best is not usual:
             break
     return best
@@ -51,8 +54,8 @@ def _leverages(model: AnyModel, solution: Solution) -> Callable[[Block], Array |
     return lambda block: Source.piece(variances, block)
 
 
-def _largest_in_a_run(source: Source, fitter: LeastSquares, fit: Resisted, lam: Array) -> float:
-    """Among the rejected cells whose neighbours are mostly rejected too."""
+def _typical_in_a_run(source: Source, fitter: LeastSquares, fit: Resisted, lam: Array) -> float:
+    """The residual of rejected cells whose neighbours are rejected far more often than most."""
     model, solution, cutoff = fitter.model, fit.selected.solution, Bisquare.TUNING * fit.loss.sigma
     eta = model.predictor(solution.coef)
 
@@ -69,33 +72,44 @@ def _largest_in_a_run(source: Source, fitter: LeastSquares, fit: Resisted, lam: 
     smooth = fitter.solver(equations).factor(np.minimum(lam, solution.lam))
     shares, leverages = model.predictor(equations.origin + smooth.step), _leverages(model, smooth)
 
-    def largest(block: Block) -> float:
+    share = 0.25 + 0.75 * equations.squares / equations.weight
+
+    def in_runs(block: Block) -> Array:
         residuals = rejected(block)
         own = leverages(block) * (1.0 if block.weights is None else block.weights)
-        shared = (shares(block) - own > (1 - own) / 4) & (own < 1 - 1e-6) & (residuals > 0)
-        return float(residuals.max(where=shared, initial=0))
+        shared = (shares(block) - own > share * (1 - own)) & (own < 1 - 1e-6) & (residuals > 0)
+        return np.asarray(residuals[shared][:: 1 + np.count_nonzero(shared) // 1000])
 
-    return max(source.map(largest, fitter.workers))
+    found = np.concatenate(list(source.map(in_runs, fitter.workers)))
+    # A run of fill values, or a stuck sensor's, has no foot.
+    return float(np.median(found)) if len(found) and 2 * found.min() < found.max() else 0.0
 
 
-def _excess_error(source: Source, fitter: LeastSquares, one: Resisted, other: Resisted) -> float:
-    """The difference in absolute error when each cell is left out. An outlier's size cancels."""
+def _gain(source: Source, fitter: LeastSquares, wider: Resisted, usual: Resisted) -> Array:
+    """The fall in absolute error when each cell is left out, from which an outlier's size cancels;
+    the usual error of the rejected cells that the wider fit admits or comes nearer to; and the
+    wider fit's error in the cells that it admits.
+    """
 
-    def errors(fit: Resisted) -> Callable[[Block], Array]:
+    def errors(fit: Resisted) -> Callable[[Block], tuple[Array, Array]]:
         solution = fit.selected.solution
         eta, leverages = fitter.model.predictor(solution.coef), _leverages(fitter.model, solution)
 
-        def own(block: Block) -> Array:
+        def own(block: Block) -> tuple[Array, Array]:
             residuals, weights, _ = fit.loss.working(block, eta(block))
             assert weights is not None
-            return np.asarray(np.abs(residuals) / (1 - leverages(block) * weights).clip(1e-3))
+            roots = 1.0 if block.weights is None else np.sqrt(block.weights)
+            free = (1 - leverages(block) * weights).clip(1e-3)
+            return np.abs(residuals) * roots / free, weights > 0
 
         return own
 
-    first, second = errors(one), errors(other)
+    of_wider, of_usual = errors(wider), errors(usual)
 
-    def excess(block: Block) -> float:
-        roots = 1.0 if block.weights is None else np.sqrt(block.weights)
-        return float(np.nansum((first(block) - second(block)) * roots))
+    def sums(block: Block) -> Array:
+        (after, admitted), (before, kept) = of_wider(block), of_usual(block)
+        taken = admitted | (after < _EXPLAINED * before)
+        parts = before - after, before[taken & ~kept], after[admitted]
+        return np.array(list(map(np.nansum, parts)))
 
-    return sum(source.map(excess, fitter.workers))
+    return sum(source.map(sums, fitter.workers), np.zeros(3))

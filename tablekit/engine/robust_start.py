@@ -37,7 +37,8 @@ def resistant_start(
     sigma = edf = np.inf
     for _ in range(_ROUNDS):
         fit = fitter.model.predictor(solution.coef)
-        before, sigma = sigma, max(robust_sigma(source, fit, solution.edf, fitter.workers), least)
+        found = robust_sigma(source, fit, solution.edf, fitter.workers, settled=False)
+        before, sigma = sigma, max(found, least)
         if sigma > 0.97 * before and solution.edf > 0.97 * edf:
             break
         variances, edf = fitter.model.variances(solution) if solution.exact else None, solution.edf

@@ -13,12 +13,11 @@ from tablekit._core.checks import Array
 from tablekit._core.threads import ordered_map
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.solvers.pencil import Pencil
-from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
+from tablekit.engine.solvers.protocol import ABOVE, BELOW, Evidence, Solution, Solver
 from tablekit.engine.variance_components import Starts
 
 _SCAN_STEP = 2.5  # in log lam; valleys are wider than this
 _LONGEST_STEP = 4.0
-BELOW, ABOVE = 16.0, 14.0  # how far beyond the scanned range lam may go
 _STAND_INS = 4
 _GRID = np.linspace(0, 1, 65)
 Height = Callable[[Array], tuple[float, float]]  # at some `lam`: the criterion, and its complexity
@@ -92,6 +91,8 @@ class Selected(NamedTuple):
 class Search:
     """The search over the axes whose `lam` is NaN, between `light` and `heavy` (logs)."""
 
+    _made: tuple[Array, Solution] | None = None  # a start, and the solution that showed it sound
+
     def __init__(
         self,
         solver: Solver,
@@ -118,7 +119,8 @@ class Search:
         return lam
 
     def at(self, rho: Array) -> Solution:
-        return self.solver.factor(self._lam_at(rho))
+        made, self._made = self._made, None
+        return made[1] if made and made[0] is rho else self.solver.factor(self._lam_at(rho))
 
     def attempt(self, rho: Array) -> Solution | None:
         """As `at`, or None where lam is too small to hold what the data leave open."""
@@ -139,12 +141,9 @@ class Search:
     def _starts(self, start: Array | None) -> list[tuple[Array, float]]:
         if start is not None:
             return [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
-        if self._has_stand_in:
-            return [(self._by_stand_ins(), -np.inf)]
-        if len(self.free) == 1 and self.criterion.method == "reml":
-            pencil = self.solver.pencil(math.exp((self.light[0] + self.heavy[0]) / 2))
-            if pencil and (rho := self._by_pencil(pencil)) is not None:
-                return [(rho, -np.inf)]
+        if (rho := self._shortcut()) is not None and (found := self.attempt(rho)):
+            self._made = rho, found
+            return [(rho, -np.inf)]
         guess = self.guess.clip(self.low, self.high)
         if self.variances.all():
             return [(guess, -np.inf)]
@@ -156,6 +155,15 @@ class Search:
     @property
     def _has_stand_in(self) -> bool:
         return self.criterion.method == "reml" and self.solver.has_stand_in
+
+    def _shortcut(self) -> Array | None:
+        """A start that spares the scan."""
+        if self._has_stand_in:
+            return self._by_stand_ins()
+        if len(self.free) > 1 or self.criterion.method != "reml":
+            return None
+        pencil = self.solver.pencil(math.exp((self.light[0] + self.heavy[0]) / 2))
+        return self._by_pencil(pencil) if pencil else None
 
     def _by_stand_ins(self) -> Array:
         """The choice of each is solved in earnest to make the next, until two agree."""

@@ -110,6 +110,15 @@ def test_robust_keeps_a_hill_and_the_corners_of_saturated_data(rng):
     assert np.std(fit.fitted() - (200 * np.sin(6 * t)).clip(0, 100)) < 0.3
 
 
+@pytest.mark.parametrize("run", [slice(0, 2), slice(200, 205), slice(-3, None)])
+@pytest.mark.parametrize("value", [-999, 5])
+def test_robust_rejects_a_short_run_of_outliers(rng, run, value):
+    x = np.linspace(0, 1, 500)
+    y = rng.normal(np.sin(6 * x), 0.1)
+    y[run] = value
+    assert_allclose(tk.smooth_points(x, y, robust=True).fitted(), np.sin(6 * x), atol=0.2)
+
+
 def test_robust_keeps_the_signal_when_most_data_fit_exactly(rng):
     rise, peak = 5 * np.sin(8 * (X - 0.6).clip(0)), np.exp(-(((X - 0.5) / 0.05) ** 2))
     for y, truth in ((rng.normal(rise, 0.1 * (X > 0.6)), rise), (peak, peak)):

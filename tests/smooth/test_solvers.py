@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 import tablekit as tk
 from tablekit._core import checks
+from tablekit.engine.solvers.banded import BandedSolver
 
 
 def image(rng, *shape):
@@ -104,3 +105,20 @@ def test_a_table_with_no_smooth_axis(solver):
     assert fit.edf == pytest.approx(25)
     assert fit.standard_error().shape == (5, 5)
     assert_allclose(fit.refit(2 * np.eye(5)).fitted(), 2 * np.eye(5), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_line_through_fewer_places_than_coefficients(seed):
+    rng = np.random.default_rng(seed)
+    x = np.round(rng.random(1000) * 8) / 8
+    fit = tk.smooth_points(x, x + rng.normal(size=1000), bases=tk.PSpline(40))
+    assert np.std(fit.fitted() - x) < 0.1
+
+
+@pytest.mark.parametrize("bases", [tk.Cubic(36), tk.PSpline(36)])
+def test_the_stand_in_finds_the_valley_that_a_scan_does(monkeypatch, rng, bases):
+    x = rng.random((20_000, 2))
+    y = rng.normal(0.4 * np.sin(38 * x).prod(axis=1), 1)
+    fit = tk.smooth_points(x, y, bases=bases)
+    monkeypatch.setattr(BandedSolver, "has_stand_in", False)
+    assert fit.score == pytest.approx(tk.smooth_points(x, y, bases=bases).score, abs=0.01)

@@ -69,6 +69,12 @@ def test_counts_and_outliers(points, rng):
     assert np.std(robust.fitted() - truth) < 0.1
 
 
+def test_an_axis_keeps_the_knots_that_the_other_axis_s_waves_need(rng):
+    x = rng.random((6000, 2))
+    truth = np.sin(150 * x[:, 0]) * np.sin(20 * x[:, 1])
+    assert np.std(tk.thin_plate(x, rng.normal(truth, 0.1)).fitted() - truth) < 0.12
+
+
 def test_points_on_a_line_in_a_plane_are_refused(rng):
     t = rng.random(500)
     with pytest.raises(ValueError, match="line"):

@@ -90,9 +90,16 @@ def sampled(source: Source, fit: Callable[[Block], Array] | None, workers: int) 
 
 
 def robust_sigma(
-    source: Source, fit: Callable[[Block], Array], n_fitted: float, workers: int
+    source: Source,
+    fit: Callable[[Block], Array],
+    n_fitted: float,
+    workers: int,
+    settled: bool = True,
 ) -> float:
-    """The standard deviation of the residuals that are not outliers, allowing for the fit."""
+    """The standard deviation of the residuals that are not outliers, allowing for the fit.
+
+    Until the fit is `settled` only their median counts, since outliers may still seem near it.
+    """
     values, fitted, roots = sampled(source, fit, workers)
     if not len(values):
         return 1.0
@@ -106,7 +113,8 @@ def robust_sigma(
     sigma = 1.4826 * np.median(sizes) / freedom**0.5
     # Where much is fitted, the median runs low, and sound cells would be rejected.
     kept = sizes[sizes <= Bisquare.TUNING * sigma]
-    sigma = max(sigma, np.sqrt(kept @ kept / max(len(kept) - (1 - freedom) * len(sizes), 1)))
+    squares = kept @ kept / max(len(kept) - (1 - freedom) * len(sizes), 1)
+    sigma = max(sigma, settled * np.sqrt(squares))
     floor = max(_rounding_step(few) / 12**0.5, 64 * EPS * abs(centre), 1e-100)
     return float(max(sigma, floor * np.median(roots[:4096])))
 

@@ -26,8 +26,7 @@ from tablekit.engine.equations import Equations
 from tablekit.engine.levels.core import LevelsCore
 from tablekit.engine.levels.nesting import Nesting
 from tablekit.engine.model import Model, Usage, Writer
-from tablekit.engine.selection import ABOVE, BELOW
-from tablekit.engine.solvers.protocol import Request, Solution, Solver
+from tablekit.engine.solvers.protocol import ABOVE, BELOW, Request, Solution, Solver
 from tablekit.engine.variance_components import Starts
 from tablekit.terms.by import ByLevel
 from tablekit.terms.term import Term

@@ -109,6 +109,9 @@ class SplinePlateSizer(TensorSizer):
         bases = [padded_basis(k, axis, reach) for k, axis in zip(sizes, self.placements)]
         self.term = SplinePlate(self.name, self.columns, bases)
 
+    def size_along(self, axis: int) -> int:
+        return self.term.size
+
     def _used(self, usage: Usage) -> dict[int, float]:
         """The modes that a plate keeps fill a quarter of a disc."""
         used = self.lengths * math.sqrt(4 / math.pi * usage.edf / self.lengths.prod())

@@ -266,8 +266,10 @@ class TensorSizer(Sizer):
                 continue
             # Axes with coefficients to spare make room for the others.
             spare = set(used) - set(wanted) - self.grown
+            needed = [int(KNOTS * top) + 2 for top in reach] or [0] * len(sizes)
             base = [
-                min(k, max(8, int(3 * used[a]))) if a in spare else k for a, k in enumerate(sizes)
+                min(k, max(8, int(3 * used[a]), needed[a])) if a in spare else k
+                for a, k in enumerate(sizes)
             ]
             larger = self._largest(base, wanted, min(room, most), flops)
             if any(larger[a] >= min(1.1 * sizes[a], self.limits[a][1]) for a in wanted):

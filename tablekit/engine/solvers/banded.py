@@ -40,7 +40,9 @@ class BandedSolver(GramSolver):
 
     @property
     def has_stand_in(self) -> bool:
-        return self.penalty.layout.flops > _WORTH_A_STAND_IN and super().has_stand_in
+        worth = self.penalty.layout.flops > _WORTH_A_STAND_IN and super().has_stand_in
+        # Its complexity is out by about this share at a light `lam`, and could hide a valley.
+        return worth and self.unevenness < 0.05
 
     @property
     def limit(self) -> float:

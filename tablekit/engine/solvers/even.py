@@ -15,8 +15,6 @@ from tablekit.engine.solvers.diagonal import DiagonalSolution, DiagonalSolver
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 
-_UNEVEN = 0.5  # the relative variance of the density, from one coefficient to the next
-
 
 class GramSolver(TensorSolver):
     """One that works with the band of the Gram matrix: for points, weights or holes."""
@@ -35,12 +33,19 @@ class GramSolver(TensorSolver):
         return self.equations.weight / self.penalty.volume / self.coverage
 
     @cached
-    def is_even(self) -> bool:
-        """Where there are data at all."""
+    def unevenness(self) -> float:
+        """The relative variance of the density, from one coefficient with data to the next."""
         data, seen = self._diagonal, self._diagonal > 0
         masses = reduce(np.multiply.outer, [basis.mass[:, 0] for basis in self.penalty.bases])
-        spread = np.vdot(data, data / masses) * masses.sum(where=seen) / data.sum() ** 2
-        return bool(spread < 1 + _UNEVEN)
+        # A P-spline's mass leaves out how its functions overlap, and so is like no data at all.
+        overlap = self.equations.weight / data.sum() / (self.penalty.volume / masses.sum())
+        if abs(overlap - 1) > 0.1:
+            return np.inf
+        return float(np.vdot(data, data / masses) * masses.sum(where=seen) / data.sum() ** 2 - 1)
+
+    @property
+    def is_even(self) -> bool:
+        return self.unevenness < 0.5
 
     @property
     def has_stand_in(self) -> bool:

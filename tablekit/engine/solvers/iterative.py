@@ -16,11 +16,10 @@ from tablekit._core.sources.blocks import Block
 from tablekit._core.threads import cached, ordered_map, serial_blas
 from tablekit._kernels import stencil
 from tablekit.engine.equations import Undetermined
-from tablekit.engine.selection import ABOVE
 from tablekit.engine.solvers.coarsening import Level, Rung
 from tablekit.engine.solvers.even import GramSolver
 from tablekit.engine.solvers.multigrid import Multigrid
-from tablekit.engine.solvers.protocol import Solution
+from tablekit.engine.solvers.protocol import ABOVE, Solution
 from tablekit.engine.solvers.tensor import TensorSolution
 from tablekit.linalg._krylov import LANES, Operator, conjugate_gradients
 from tablekit.terms.rows import design_matrix

@@ -13,6 +13,7 @@ from tablekit.engine.solvers.pencil import Pencil
 from tablekit.engine.solvers.projection import DenseSprings, Linear, Projection, Stiffener, project
 
 AnyEquations = Equations[Any]  # whose Gram matrix only its own solver reads
+BELOW, ABOVE = 16.0, 14.0  # how far beyond the scanned range log lam may go
 
 
 class Request(NamedTuple):
