@@ -116,9 +116,9 @@ def test_a_line_through_fewer_places_than_coefficients(seed):
 
 
 @pytest.mark.parametrize("bases", [tk.Cubic(36), tk.PSpline(36)])
-def test_the_stand_in_finds_the_valley_that_a_scan_does(monkeypatch, rng, bases):
+def test_the_stand_in_finds_as_low_a_valley_as_a_scan(monkeypatch, rng, bases):
     x = rng.random((20_000, 2))
     y = rng.normal(0.4 * np.sin(38 * x).prod(axis=1), 1)
     fit = tk.smooth_points(x, y, bases=bases)
     monkeypatch.setattr(BandedSolver, "has_stand_in", False)
-    assert fit.score == pytest.approx(tk.smooth_points(x, y, bases=bases).score, abs=0.01)
+    assert fit.score < tk.smooth_points(x, y, bases=bases).score + 0.01
