@@ -27,6 +27,7 @@ from tablekit.saving.terms import FittedTerm, SavedTerm, read_term, write_term
 from tablekit.tables.fit import TableFit
 from tablekit.tables.inference.fit import Known
 from tablekit.tables.inference.general import General
+from tablekit.tables.inference.level_sums import LevelSums
 from tablekit.tables.inference.linear import columns_for, factors_of
 from tablekit.tables.inference.statistics import Statistics
 from tablekit.tables.model import Model, Smoothness
@@ -58,6 +59,11 @@ class SavedErrors(TypedDict):
     blocks: Sequence[Array]
 
 
+class SavedLevelSums(TypedDict):
+    grams: Array
+    pulls: Array
+
+
 class SavedSmoothAxis(TypedDict):
     basis: SavedBasis
     coordinates: Array
@@ -87,6 +93,7 @@ class SavedTable(TypedDict):
     smooth: NotRequired[SavedSmoothness]
     counts: NotRequired[Sequence[Array]]
     errors: NotRequired[SavedErrors]
+    level_sums: NotRequired[list[SavedLevelSums]]
     statistics: TableStatistics
 
 
@@ -158,6 +165,8 @@ def _read_known(saved: SavedTable, model: Model) -> Known:
     known, own = Known(), saved["statistics"]
     if "counts" in saved:
         known["counts"] = saved["counts"]
+    if sums := saved.get("level_sums"):
+        known["level_sums"] = [LevelSums(one["grams"], one["pulls"]) for one in sums]
     if "edf" in own:
         known["statistics"] = Statistics(
             own["edf"], own["scale"], own["deviance"], own["log_likelihood"]
@@ -192,6 +201,7 @@ def write_table(fit: TableFit) -> Members:
         "smooth": _write_smoothness(model.smoothness) if model.smoothness else None,
         "counts": known.get("counts"),
         "errors": _write_errors(errors) if isinstance(errors, General) else None,
+        "level_sums": [one._asdict() for one in known.get("level_sums", ())] or None,
         "statistics": {
             **(statistics._asdict() if statistics else {}),
             "n_obs": fit.n_obs,

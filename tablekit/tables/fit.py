@@ -97,6 +97,16 @@ class TableFit(Inference):
         return tuple(map(frozen, smoothness.lam)) if smoothness else ()
 
     @property
+    def family(self) -> str:
+        """The name of the family; a robust fit's is ``"gaussian"``, as is a median polish's."""
+        return "gaussian" if self._model.family.linear else self._model.family.name
+
+    @property
+    def has_data(self) -> bool:
+        """False once the fit has been saved or pickled, which leaves its data behind."""
+        return self._table is not None
+
+    @property
     def _counts(self) -> bool:
         return self._model.family.counts
 

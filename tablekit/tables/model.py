@@ -61,6 +61,13 @@ class Model(NamedTuple):
     def smooth_axes(self) -> Sequence[SmoothAxis | None]:
         return self.smoothness.axes if self.smoothness else [None] * len(self.mains.effects)
 
+    def symmetric_lam(self, axis: int) -> Array:
+        """Of a smooth fit: the penalty on an axis's effect, then on each kept ``sqrt(d) * u``."""
+        assert self.smoothness
+        # A chosen `lam` is for the other side's vector at unit length.
+        sizes = np.append(1, self.d[: self.n_kept])
+        return np.asarray(self.smoothness.lam[axis, : len(sizes)] * sizes)
+
     def at(self, places: Sequence[Array | None]) -> "Model":
         """With the levels of each smooth axis at other coordinates."""
         if not self.smoothness:
@@ -86,6 +93,10 @@ class Model(NamedTuple):
             return values
         open_levels = np.abs(self.undetermined.effects[axis]) > OPEN
         return np.where(open_levels & ~np.isinf(values), np.nan, values)
+
+    def determined(self, axis: int) -> Array:
+        """The levels that have a finite effect and finite scores."""
+        return np.isfinite(self.reported(axis, self.mains.effects[axis]))
 
     def counted(self, counts: Sequence[Array]) -> list[Array]:
         """The levels that the effects sum to zero over, given how many observations each has."""

@@ -1,7 +1,7 @@
 """One way to ask any kind of fit for its family and its observations.
 
-A `TableFit` has no public member for these, nor has any fit for residuals block by block. So this
-module reaches beneath the public ones, that the pictures need not.
+A `TableFit` has no public member for its observations, nor has any fit for residuals block by
+block. So this module reaches beneath the public ones, that the pictures need not.
 """
 
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def require_fit(fit: object) -> None:
 
 
 def has_data(fit: AnyFit, given: Given) -> bool:
-    return given.data is not None or fit._table is not None
+    return given.data is not None or fit.has_data
 
 
 def _require_data(fit: AnyFit, given: Given) -> None:
@@ -57,8 +57,6 @@ def _require_data(fit: AnyFit, given: Given) -> None:
 
 
 def family_of(fit: AnyFit) -> Loss:
-    if isinstance(fit, TableFit):
-        return fit._model.family
     return read_family(fit.family, fit.theta, None, 0.0)
 
 

@@ -20,6 +20,7 @@ from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.inference.balanced import Balanced
 from tablekit.tables.inference.cells import NEW, UNKNOWN, Cells, read_cells
 from tablekit.tables.inference.errors import Errors
+from tablekit.tables.inference.level_sums import LevelSums
 from tablekit.tables.inference.statistics import Statistics, level_counts
 from tablekit.tables.model import OPEN, Model
 from tablekit.tables.terms import Data, Evaluator
@@ -38,6 +39,7 @@ class Known(TypedDict, total=False):
     counts: Sequence[Array]
     statistics: Statistics
     errors: Errors
+    level_sums: Sequence[LevelSums]  # of a smooth fit, whose `errors` sum by knot and not by level
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -128,6 +130,9 @@ class Inference(Fit):
         if self._table is not None and cheap:
             _ = self._level_counts, self._statistics
             _ = self._model.method == "median polish" or self._errors
+            if self._model.smoothness and "level_sums" not in self._known:
+                data = self._finite_data()
+                self._known["level_sums"] = [LevelSums.of(data, self._model, a) for a in (0, 1)]
         return self._known
 
     def __getstate__(self) -> dict[str, object]:

@@ -21,6 +21,7 @@ from tablekit.tables.model import Model, Smoothness
 from tablekit.terms.by import Multiplied
 
 _DRAWS = 400  # which give a standard error to 4%
+_AT_ONCE = 16  # of them, since each is as long as all the coefficients
 
 
 class _Combinations(NamedTuple):
@@ -133,8 +134,11 @@ class General:
         if self.factors and not solution.exact:
             # How the factors are turned is all but open. It cancels in each draw, as it would not
             # between a sampled variance and exact covariances.
-            draws = solution.draw(_DRAWS, np.random.default_rng(0)).T
-            return np.asarray(np.mean((own @ draws + mix @ (shared @ draws)) ** 2, axis=1))
+            rng, squares = np.random.default_rng(0), np.zeros(own.shape[0])
+            for _ in range(_DRAWS // _AT_ONCE):
+                draws = solution.draw(_AT_ONCE, rng).T
+                squares += np.sum((own @ draws + mix @ (shared @ draws)) ** 2, axis=1)
+            return squares / _DRAWS
         variances = covariance.of_combinations(solution, own)
         if len(shared):
             solved = solution.solve(shared).T

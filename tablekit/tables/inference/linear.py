@@ -152,7 +152,7 @@ def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solut
     totals = data.sums(fit.finite_terms, [0], totals=True, family=fit.family).weights[0].sum()
     for axis, size in enumerate(shape):
         levels = _levels(nesting, axis, f"axis {axis}")
-        smooth, chosen = fit.smooth_axes[axis], fit.smoothness.lam[axis] if fit.smoothness else None
+        smooth, chosen = fit.smooth_axes[axis], fit.symmetric_lam(axis) if fit.smoothness else None
         spline = smooth and Tensor(levels.name, [(axis, fit.n_kept)], [smooth.basis])
         if mains[axis] and spline and chosen is not None:
             terms.append(spline)
@@ -165,8 +165,7 @@ def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solut
             terms.append(Multiplied(spline or Random(levels, variance=np.inf), (1 - axis, k)))
             terms[-1].name += f", component {k}"
             slight = _SLIGHT * np.mean(other**2) * totals / size + 1e-300
-            # A chosen `lam` is for the other side's vector at unit length.
-            own = fit.ridge or slight if chosen is None else chosen[1 + k] * fit.d[k]
+            own = max(fit.ridge, slight) if chosen is None else chosen[1 + k]
             lam.append(np.array([own]))
     if not terms:  # a fit of nothing at all
         terms, lam = [Random(levels, variance=0.0)], [np.array([HELD])]

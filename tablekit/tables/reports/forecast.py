@@ -13,11 +13,12 @@ from tablekit._core.threads import serial_blas
 from tablekit._core.typing import Labelled, Labels
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.inference.fit import Inference
+from tablekit.tables.inference.level_sums import coefficients, features
 from tablekit.tables.inference.statistics import Statistics
 from tablekit.tables.reports.later_labels import later_labels
 from tablekit.tables.reports.random_walk import Walk
-from tablekit.tables.reports.regressions import Regressions, coefficients, features, inverses
-from tablekit.tables.reports.requirements import determined, require_comparable, require_errors
+from tablekit.tables.reports.regressions import Regressions, inverses
+from tablekit.tables.reports.requirements import require_comparable, require_errors
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,22 +100,34 @@ def _on_link_scale(fit: Inference, steps: int, level: float) -> tuple[Array, Arr
     # The walks are independent, and each has its own tails, so their half-widths add in squares.
     squares = sum(((loadings @ spread) ** 2 for spread in spreads), np.zeros((len(effects), steps)))
     later = np.vstack([np.ones((int(mains[0]), steps)), terms[int(mains[1]) :]])
-    own = np.einsum("lij,is,js->ls", rows.covariances, later, later, optimize=True)
+    own = np.einsum("lij,is,js->ls", _row_covariances(fit, rows), later, later, optimize=True)
     squares += ndtri((1 - level) / 2) ** 2 * scale * own
     return effects[:, None] + loadings @ terms, np.where(
-        determined(model, 0)[:, None], np.sqrt(squares), np.nan
+        model.determined(0)[:, None], np.sqrt(squares), np.nan
     )
+
+
+def _row_covariances(fit: Inference, rows: Regressions) -> Array:
+    model, covariances = fit._model, rows.covariances
+    # A count's weight is its mean, so a rate that runs to zero takes what was known with it.
+    lost = np.isnan(covariances).any(axis=(1, 2)) & rows.sums.grams.any(axis=(1, 2))
+    if not model.family.linear and (lost & model.determined(0)).any():
+        raise ValueError(
+            "forecast needs errors for every row, but the fit has run away to rates of zero, "
+            "which leave some of them open; raise the ridge, or lower the rank"
+        )
+    return covariances
 
 
 def _scale(fit: Inference, rows: Regressions, columns: Regressions) -> float:
     """Zero for a fit with no residuals to spare, whose noise then counts as part of the walk."""
     if fit._model.family.known_scale:
         return 1.0
-    if "statistics" in fit._settled() or not fit._model.ridge:
+    if not fit._model.ridge or "statistics" in fit._settled():
         return float(np.nan_to_num(fit.scale))
     # The exact edf under a ridge would cost a large table far more than all the rest.
-    edf = sum(np.nansum(side.covariances * side.grams) for side in (rows, columns))
-    edf -= len(rows.ridges) * len(columns.ridges)
+    edf = sum(np.nansum(side.covariances * side.sums.grams) for side in (rows, columns))
+    edf -= rows.n_terms * columns.n_terms
     return float(np.nan_to_num(Statistics.of(fit._finite_data(), fit._model, fit.n_obs, edf).scale))
 
 
@@ -122,10 +135,10 @@ def _column_terms(
     fit: Inference, columns: Regressions, scale: float, steps: int, level: float
 ) -> tuple[Array, list[Array]]:
     """Their means at each step, and the half-widths that each independent walk gives them."""
-    if not len(columns.ridges):  # the ridge has removed every component
+    if not columns.n_terms:  # the ridge has removed every component
         return np.empty((0, steps)), []
-    noise = inverses(columns.grams)
-    times = np.flatnonzero(determined(fit._model, 1) & np.isfinite(noise[:, 0, 0]))
+    noise = inverses(columns.sums.grams)
+    times = np.flatnonzero(fit._model.determined(1) & np.isfinite(noise[:, 0, 0]))
     if len(times) < 3:
         raise ValueError(
             f"forecast needs three columns whose terms the data determine, to tell drift from "
@@ -133,7 +146,9 @@ def _column_terms(
         )
     # A penalty draws the columns to their mean, and would flatten the drift. One step undoes it.
     noise = noise[times]
-    series = coefficients(fit._model, 1)[times] + (noise @ columns.pulls[times, :, None])[..., 0]
+    series = (
+        coefficients(fit._model, 1)[times] + (noise @ columns.sums.pulls[times, :, None])[..., 0]
+    )
     unmixing = _unmixing(times, series, noise)
     noises = scale * np.einsum("ci,tij,cj->ct", unmixing, noise, unmixing)
     later = fit._axes.shape[1] + np.arange(steps)

@@ -4,14 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tablekit._core.checks import Array
 from tablekit.tables.inference.fit import Inference
 from tablekit.tables.model import OPEN, Model
-
-
-def determined(model: Model, axis: int) -> Array:
-    """The levels that have a finite effect and finite scores."""
-    return np.isfinite(model.reported(axis, model.mains.effects[axis]))
 
 
 def is_plain(fit: Inference) -> bool:
@@ -54,7 +48,7 @@ def _has_open_cells(model: Model) -> bool:
     """Among the levels that are reported. The factors tell, so the table is never formed."""
     if (null := model.ambiguity) is None:
         return False
-    rows, columns = (determined(model, axis) for axis in (0, 1))
+    rows, columns = (model.determined(axis) for axis in (0, 1))
     left = np.vstack([null.overall + null.effects[0], np.ones(len(rows)), *null.factors[:1]])
     right = np.vstack([np.ones(len(columns)), null.effects[1], *null.factors[1:]])
     moved = np.linalg.qr(right[:, columns].T, "r") @ left[:, rows]

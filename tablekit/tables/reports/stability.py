@@ -10,11 +10,11 @@ from tablekit._core.threads import serial_blas
 from tablekit._core.typing import TableLike
 from tablekit.tables.canonical import MAINS
 from tablekit.tables.inference.fit import Inference
+from tablekit.tables.inference.level_sums import coefficients, features
 from tablekit.tables.least_squares import Design, NormalEquations
 from tablekit.tables.model import Model
 from tablekit.tables.pooling import pooled
-from tablekit.tables.reports.regressions import coefficients, features
-from tablekit.tables.reports.requirements import determined, require_comparable
+from tablekit.tables.reports.requirements import require_comparable
 from tablekit.tables.reports.winners import winners
 from tablekit.tables.terms import Data, Evaluator, Terms
 
@@ -29,7 +29,7 @@ def stability(fit: Inference, data: TableLike, exposure: TableLike) -> Report:
             list(cells.source.map(lambda block: model.family.check(block, "data"), cells.workers))
         cells = _on_link_scale(cells, model.family, list(map(np.isinf, model.mains.effects)))
         design = Design.of(cells)
-        rows, columns = (determined(model, axis) & design.present[axis] for axis in (0, 1))
+        rows, columns = (model.determined(axis) & design.present[axis] for axis in (0, 1))
         return Report(
             {
                 "level": np.asarray(fit._axes.levels(0)),
