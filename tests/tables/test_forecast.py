@@ -1,4 +1,5 @@
 import datetime
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import stats
 
 import tablekit as tk
 from tablekit.tables.reports.random_walk import Walk
+from tablekit.tables.reports.smoothed_terms import smoothed_covariances
 
 
 def walking(rng, n, m, rank=1):
@@ -73,6 +75,62 @@ def test_empty_last_columns_are_steps_like_any_other(rng):
     x = rng.normal(walking(rng, 6, 12), 0.02)
     padded = tk.bilinear(np.c_[x, np.full((6, 2), np.nan)], main="rows", ridge=0).forecast(1)
     assert_allclose(padded.high, tk.bilinear(x, main="rows").forecast(3).high[:, 2:], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "basis", [tk.Cubic(), tk.Cubic(2), tk.Whittaker(), tk.Cyclic(7, period=(0, 12))]
+)
+def test_smooth_rows_have_the_covariance_of_a_dense_penalised_fit(rng, basis):
+    fit = tk.bilinear(rng.normal(walking(rng, 12, 6), 0.1), main="rows", smooth={0: basis})
+    axis, roots, lam = fit._model.smooth_axes[0], rng.normal(size=(12, 2, 3)), np.array([3, 1e3])
+    grams = roots @ roots.swapaxes(1, 2)
+    grams[4] = 0
+    design = np.kron(axis.basis.rows(axis.coordinates).dense(), np.eye(2)).reshape(12, 2, -1)
+    root = axis.basis.root.dense() if axis.basis.root else np.zeros((1, axis.basis.size))
+    normal = np.sum(design.swapaxes(1, 2) @ grams @ design, axis=0)
+    inverse = np.linalg.inv(normal + np.kron(root.T @ root, np.diag(lam)))
+    expected = design @ inverse @ design.swapaxes(1, 2)
+    assert_allclose(smoothed_covariances(axis, grams, lam), expected, atol=1e-8)
+
+
+def test_smooth_rows_narrow_the_intervals_and_lend_them_to_an_empty_row(rng):
+    x = rng.normal(walking(rng, 60, 20), 0.3)
+    x[7] = np.nan
+    plain, smooth = (tk.bilinear(x, main="rows", smooth=s).forecast(1) for s in (None, 0))
+    widths = smooth.high - smooth.low
+    assert np.median(widths) < 0.8 * np.nanmedian(plain.high - plain.low)
+    assert_allclose(widths[7], widths[[6, 8]].mean(), rtol=0.02)
+
+
+@pytest.mark.parametrize("smooth", [0, 1, True])
+def test_a_saved_smooth_fit_forecasts(rng, tmp_path, smooth):
+    fit = tk.bilinear(rng.normal(walking(rng, 12, 10), 0.02), main="rows", smooth=smooth)
+    expected = fit.forecast(2).high
+    fit.save(tmp_path / "fit.npz")
+    for back in tk.load(tmp_path / "fit.npz"), pickle.loads(pickle.dumps(fit)):
+        assert (fit.has_data, back.has_data, back.family) == (True, False, "gaussian")
+        assert_allclose(back.forecast(2).high, expected)
+
+
+def test_a_column_known_only_through_rounding_counts_as_empty():
+    x = np.full((6, 3), np.nan)
+    x[[0, 1, 2, 3, 4, 4, 5, 5], [0, 2, 1, 2, 1, 2, 0, 2]] = 4, 3, 0, 6, 4, 4, 4, 20
+    with pytest.raises(ValueError, match="three columns"):
+        tk.bilinear(x, 2, main="rows", family="poisson").forecast(1)
+
+
+@pytest.mark.filterwarnings("ignore::tablekit.ConvergenceWarning")
+def test_rates_that_ran_to_zero_are_named():
+    x = np.array([[2, 0, 0, 0, 1], [4, 0, np.nan, 1, 1], [np.nan, 0, 0, np.nan, 0]])
+    with pytest.raises(ValueError, match="run away to rates of zero"):
+        tk.bilinear(x, 2, main="rows", family="poisson", ridge=0).forecast(1)
+
+
+def test_uneven_coords_are_refused_like_uneven_labels(rng):
+    x = rng.normal(walking(rng, 6, 5), 0.02)
+    fit = tk.bilinear(x, main="rows", smooth=1, coords=[None, [0, 1, 2, 3, 9]])
+    with pytest.raises(ValueError, match="add the missing columns"):
+        fit.forecast(1)
 
 
 def forecast_of(labels, steps=2):

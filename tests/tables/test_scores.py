@@ -101,6 +101,19 @@ def test_what_has_no_score_has_no_error(rng):
     assert tk.additive(x).score_errors()[0].shape == (8, 0)
 
 
+def test_a_ridge_that_is_only_rounding_leaves_errors(tmp_path):
+    x = np.array([[0, np.nan, 1], [1, 1, np.nan], [3, np.nan, np.nan]])
+    fit = tk.bilinear(x, 2, family="poisson")
+    fit.save(tmp_path / "fit.npz")
+    assert np.isfinite(fit.score_errors()[0][:, 0]).all()
+
+
+def test_a_component_of_no_size_does_not_overflow():
+    x = np.tile([0.0, 1, 2], (6, 1))
+    fit = tk.bilinear(x, main="columns", robust=True, random=True)
+    assert np.isnan(fit.score_errors()[0]).all()
+
+
 def test_slopes_need_rows_that_do_not_cancel(rng):
     fit = tk.bilinear(planted(rng))
     for method in fit.scores, fit.score_errors:

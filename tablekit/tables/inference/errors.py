@@ -6,6 +6,10 @@ from typing import Protocol
 from tablekit._core.checks import Array
 
 
+class NoErrors(ValueError):
+    """The fit stands, but its data say too little about a small change in it."""
+
+
 class Errors(Protocol):
     """Variances at unit scale, on the link scale."""
 

@@ -1,6 +1,7 @@
 """What the fit of a table says beyond its effects: errors, variances, means and predictions."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypedDict, cast
 
@@ -19,7 +20,7 @@ from tablekit.tables.anova import n_parameters
 from tablekit.tables.connectivity import Components, find_components
 from tablekit.tables.inference.balanced import Balanced
 from tablekit.tables.inference.cells import NEW, UNKNOWN, Cells, read_cells
-from tablekit.tables.inference.errors import Errors
+from tablekit.tables.inference.errors import Errors, NoErrors
 from tablekit.tables.inference.level_sums import LevelSums
 from tablekit.tables.inference.statistics import Statistics, level_counts
 from tablekit.tables.model import OPEN, Model
@@ -128,8 +129,9 @@ class Inference(Fit):
         cost = max(self.n_obs, knots**2) * (1 + self._model.n_kept) ** 2
         cheap = self._is_balanced or "errors" in self._known or cost <= affordable
         if self._table is not None and cheap:
-            _ = self._level_counts, self._statistics
-            _ = self._model.method == "median polish" or self._errors
+            with suppress(NoErrors):  # such a fit can still be saved and summarised
+                _ = self._level_counts, self._statistics
+                _ = self._model.method == "median polish" or self._errors
             if self._model.smoothness and "level_sums" not in self._known:
                 data = self._finite_data()
                 self._known["level_sums"] = [LevelSums.of(data, self._model, a) for a in (0, 1)]

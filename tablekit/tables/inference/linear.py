@@ -10,6 +10,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block, masked
 from tablekit.engine.bordered.model import BorderedModel
+from tablekit.engine.equations import Undetermined
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import LeastSquares, Settings
 from tablekit.engine.levels.core import HELD
@@ -17,6 +18,7 @@ from tablekit.engine.levels.estimability import require_estimable, require_own_s
 from tablekit.engine.levels.nesting import Nesting
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.tables.canonical import MAINS
+from tablekit.tables.inference.errors import NoErrors
 from tablekit.tables.model import Model, Smoothness
 from tablekit.tables.terms import Data, Evaluator, Terms
 from tablekit.terms.by import Multiplied
@@ -143,13 +145,15 @@ def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solut
         block = block._replace(values=residuals, weights=weights, exposure=None)
         return masked(block, weights == 0) if fit.family.robust and weights is not None else block
 
+    totals = data.sums(fit.finite_terms, [0], totals=True, family=fit.family).weights[0].sum()
+    if fit.family.robust and not totals:
+        raise NoErrors("the robust fit rejects every cell, so it has no errors; leave robust out")
     nesting = _nesting(
         data.through(working, weighted=True), n_obs, covariates_of(factors, fit.smoothness, shape)
     )
     mains = MAINS[fit.main] if len(shape) == 2 else [True] * len(shape)
     terms: list[Term] = [Intercept()] * any(mains)
     lam = [np.empty(0)] * any(mains)
-    totals = data.sums(fit.finite_terms, [0], totals=True, family=fit.family).weights[0].sum()
     for axis, size in enumerate(shape):
         levels = _levels(nesting, axis, f"axis {axis}")
         smooth, chosen = fit.smooth_axes[axis], fit.symmetric_lam(axis) if fit.smoothness else None
@@ -164,7 +168,7 @@ def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solut
         for k, other in enumerate(factors[1 - axis] if factors else ()):
             terms.append(Multiplied(spline or Random(levels, variance=np.inf), (1 - axis, k)))
             terms[-1].name += f", component {k}"
-            slight = _SLIGHT * np.mean(other**2) * totals / size + 1e-300
+            slight = _SLIGHT * np.mean(other**2) * totals / size + 1 / HELD
             own = max(fit.ridge, slight) if chosen is None else chosen[1 + k]
             lam.append(np.array([own]))
     if not terms:  # a fit of nothing at all
@@ -172,4 +176,10 @@ def linearised(data: Data, n_obs: int, fit: Model) -> tuple[BorderedModel, Solut
     fitter = LeastSquares(BorderedModel.of(terms, lam, nesting), Settings(), data.workers)
     equations, model = fitter.equations(nesting.source), fitter.model
     assert isinstance(model, BorderedModel)
-    return model, fitter.solver(equations).factor(model.wanted)
+    try:
+        return model, fitter.solver(equations).factor(model.wanted)
+    except Undetermined:
+        raise NoErrors(
+            "too few cells carry weight in this fit to give its terms errors, as where rates run "
+            "to zero or outliers are rejected; fit fewer terms, or raise the ridge"
+        ) from None

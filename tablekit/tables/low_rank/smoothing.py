@@ -207,7 +207,8 @@ class Smoothing:
         curves, last = self.curves[axis], self.fits[axis][row]
         if weights.sum() <= EPS * self.problem.mean_weight:  # the other side's vector is zero
             self.fits[axis][row], self.spent[axis, row] = None, 0
-            self.kept[row - 1] = self.ridges[axis, row - 1] = 0
+            if row:
+                self.kept[row - 1] = self.ridges[axis, row - 1] = 0
             return np.zeros(self.sides[axis].shape[1])
         there = self.problem.present[axis]
         held = weights + (self.ridges[1 - axis, row - 1] * there if row else 0)

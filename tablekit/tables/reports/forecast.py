@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tablekit._core import checks
-from tablekit._core.checks import Array
+from tablekit._core.checks import EPS, Array
 from tablekit._core.display import Report
 from tablekit._core.fit import frozen
 from tablekit._core.labels.axes import Axes
@@ -80,6 +80,9 @@ def forecast(fit: Inference, steps: int, level: float) -> Forecast:
             "raise the rank, or use main='both'"
         )
     checks.require_memory((8.0 * axes.shape[0] + 300) * steps, f"steps={steps}", "ask for fewer")
+    if axes.labels[1] is None and (smooth := model.smooth_axes[1]) and not smooth.scale.dated:
+        # Positions are always even, but `coords` has said where these columns really lie.
+        later_labels(smooth.coordinates, 1, axes.title(1))
     labels = axes.labels[0], later_labels(axes.levels(1), steps, axes.title(1))
     with serial_blas:
         predictors, half_widths = _on_link_scale(fit, steps, level)
@@ -93,14 +96,14 @@ def _on_link_scale(fit: Inference, steps: int, level: float) -> tuple[Array, Arr
 
     model, mains = fit._model, MAINS[fit._model.main]
     rows, columns = Regressions.of(fit, 0), Regressions.of(fit, 1)
-    scale = _scale(fit, rows, columns)
+    covariances, scale = _row_covariances(fit, rows), _scale(fit, rows, columns)
     terms, spreads = _column_terms(fit, columns, scale, steps, level)
     loadings = features(model, 1)
     effects = model.mains.overall + model.reported(0, model.mains.effects[0])
     # The walks are independent, and each has its own tails, so their half-widths add in squares.
     squares = sum(((loadings @ spread) ** 2 for spread in spreads), np.zeros((len(effects), steps)))
     later = np.vstack([np.ones((int(mains[0]), steps)), terms[int(mains[1]) :]])
-    own = np.einsum("lij,is,js->ls", _row_covariances(fit, rows), later, later, optimize=True)
+    own = np.einsum("lij,is,js->ls", covariances, later, later, optimize=True)
     squares += ndtri((1 - level) / 2) ** 2 * scale * own
     return effects[:, None] + loadings @ terms, np.where(
         model.determined(0)[:, None], np.sqrt(squares), np.nan
@@ -138,7 +141,7 @@ def _column_terms(
     if not columns.n_terms:  # the ridge has removed every component
         return np.empty((0, steps)), []
     noise = inverses(columns.sums.grams)
-    times = np.flatnonzero(fit._model.determined(1) & np.isfinite(noise[:, 0, 0]))
+    times = _informative(fit._model.determined(1), noise)
     if len(times) < 3:
         raise ValueError(
             f"forecast needs three columns whose terms the data determine, to tell drift from "
@@ -156,6 +159,14 @@ def _column_terms(
     means, half_widths = zip(*(walk.forecast(later, level) for walk in walks))
     mixing = np.linalg.inv(unmixing)
     return mixing @ means, list(map(np.outer, mixing.T, half_widths))
+
+
+def _informative(determined: Array, noise: Array) -> Array:
+    """The columns whose terms are known, and not by weights that are only rounding error."""
+    variances = np.einsum("tii->ti", noise)
+    known = determined & np.isfinite(variances).all(axis=1)
+    least = variances[known].min(axis=0, initial=np.inf)
+    return np.flatnonzero(known & (EPS * variances < least).all(axis=1))
 
 
 def _unmixing(times: Array, series: Array, noise: Array) -> Array:

@@ -125,7 +125,7 @@ def score_errors(fit: Inference, vectors: Sequence[Array], name: str) -> list[Ar
         for k in range(rank)
     )
     # Components of no size, or of one size, have no direction and so no finite errors.
-    with serial_blas, np.errstate(divide="ignore", invalid="ignore"):
+    with serial_blas, np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if plain:
             variances = _variances_if_plain(changes, svd)
         else:
