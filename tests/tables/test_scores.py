@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tablekit as tk
+from tablekit._core.losses.robust import Bisquare
 
 MAINS = {"both": (1, 1), "rows": (1, 0), "columns": (0, 1), "none": (0, 0)}
 
@@ -108,10 +110,19 @@ def test_a_ridge_that_is_only_rounding_leaves_errors(tmp_path):
     assert np.isfinite(fit.score_errors()[0][:, 0]).all()
 
 
-def test_a_component_of_no_size_does_not_overflow():
+def test_a_component_of_no_size_does_not_overflow(tmp_path):
     x = np.tile([0.0, 1, 2], (6, 1))
     fit = tk.bilinear(x, main="columns", robust=True, random=True)
+    fit.save(tmp_path / "fit.npz")
     assert np.isnan(fit.score_errors()[0]).all()
+
+
+def test_a_fit_that_rejects_every_cell_says_so_and_can_be_saved(rng, tmp_path):
+    fit = tk.bilinear(rng.normal(planted(rng), 0.1), robust=True)
+    fit = replace(fit, _model=fit._model._replace(family=Bisquare(1e-12)))
+    fit.save(tmp_path / "fit.npz")
+    with pytest.raises(ValueError, match="rejects every cell"):
+        fit.score_errors()
 
 
 def test_slopes_need_rows_that_do_not_cancel(rng):

@@ -116,8 +116,8 @@ def _row_covariances(fit: Inference, rows: Regressions) -> Array:
     lost = np.isnan(covariances).any(axis=(1, 2)) & rows.sums.grams.any(axis=(1, 2))
     if not model.family.linear and (lost & model.determined(0)).any():
         raise ValueError(
-            "forecast needs errors for every row, but the fit has run away to rates of zero, "
-            "which leave some of them open; raise the ridge, or lower the rank"
+            "forecast needs errors for every row, but some have none, as when the fit has run away "
+            "to rates of zero; raise the ridge, or lower the rank"
         )
     return covariances
 
