@@ -56,6 +56,11 @@ class Fit:
         source = self._table._source
         return *source.arrays, *source.codes, *source.inputs
 
+    @property
+    def has_data(self) -> bool:
+        """False once the fit has been saved or pickled, which leaves its data behind."""
+        return self._table is not None
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its data, to a versioned ``.npz`` file that `load` opens."""
         import_module("tablekit.saving").save(self, path)

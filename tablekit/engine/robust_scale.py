@@ -19,7 +19,7 @@ from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import Solution
 
 _STEP, _RUNGS = 3.0, 5  # of the ladder of scales
-_EXPLAINED = 2 / 3  # of the error in the cells that a wider fit takes up
+_EXPLAINED = 0.5  # of the error in the cells that a wider fit takes up
 
 
 class Resisted(NamedTuple):

@@ -23,6 +23,8 @@ from tablekit.tables.reports.scores import scores
 from tablekit.tables.reports.stability import stability
 from tablekit.tables.terms import Data
 
+_ZERO = 1e-9  # an entry of a unit vector that only rounding keeps from zero
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TableFit(Inference):
@@ -102,11 +104,6 @@ class TableFit(Inference):
         return "gaussian" if self._model.family.linear else self._model.family.name
 
     @property
-    def has_data(self) -> bool:
-        """False once the fit has been saved or pickled, which leaves its data behind."""
-        return self._table is not None
-
-    @property
     def _counts(self) -> bool:
         return self._model.family.counts
 
@@ -137,6 +134,13 @@ class TableFit(Inference):
     def _by_component(self, axis: int, values: Array) -> Labelled:
         return self._axes.along(axis, values, np.arange(1, values.shape[1] + 1), "component")
 
+    def _to_scale(self, scaling: str) -> tuple[Array, Array]:
+        """The vectors. A row with one cell has no slope, and the ridge's zero must not count."""
+        u = self._vectors(0)
+        if scaling == "mean" and self.ridge and self._model.main == "rows":
+            u = np.where(np.abs(u).max(axis=1, keepdims=True, initial=0) < _ZERO, np.nan, u)
+        return u, self._vectors(1)
+
     def scores(self, scaling: str = "symmetric") -> tuple[Labelled, Labelled]:
         """Row and column scores whose product is the interaction.
 
@@ -146,8 +150,9 @@ class TableFit(Inference):
             Which side carries `d`: both, the rows or the columns. With ``"sum"`` the row scores
             sum to one, as Lee and Carter's loadings do. With ``"mean"`` they average one: they
             are Finlay and Wilkinson's slopes on the column index. Those two suit ``main="rows"``.
+            A row that was seen in one column has no slope, and does not count in that average.
         """
-        rows, columns = scores(self.d, (self._vectors(0), self._vectors(1)), scaling)
+        rows, columns = scores(self.d, self._to_scale(scaling), scaling)
         return self._by_component(0, rows), self._by_component(1, columns)
 
     def score_errors(self, scaling: str = "symmetric") -> tuple[Labelled, Labelled]:
@@ -159,10 +164,10 @@ class TableFit(Inference):
         Examples
         --------
         >>> fit = tk.bilinear(tk.datasets.city_temperatures().T, main="rows")
-        >>> fit.scores("mean")[0][[0, -1], 0].round(2)
-        array([0.76, 1.35])
+        >>> fit.score_errors("mean")[0][[0, -1], 0].round(2)
+        array([0.03, 0.03])
         """
-        rows, columns = score_errors(self, (self._vectors(0), self._vectors(1)), scaling)
+        rows, columns = score_errors(self, self._to_scale(scaling), scaling)
         return self._by_component(0, rows), self._by_component(1, columns)
 
     def stability(self, data: TableLike = None, *, exposure: TableLike = None) -> Report:
@@ -177,7 +182,7 @@ class TableFit(Inference):
             ``ecovalence``, Wricke's sum of its squared interactions in the table of cell means,
             scaled up for the cells that it lacks; ``waas``, the mean of its absolute symmetric
             scores, weighted by ``d**2``; and ``wins``, the number of columns in which it is
-            fitted highest.
+            fitted highest. ``count`` is the number of columns in which it was seen.
         """
         return stability(self, data, exposure)
 
@@ -255,6 +260,7 @@ class TableFit(Inference):
         -------
         Report
             With columns ``term``, ``df``, ``ss``, ``ms``, ``statistic`` and ``pvalue``.
+            For other families: ``term``, ``df``, ``deviance`` and ``pvalue``.
         """
         if self._model.smoothness:
             raise ValueError(

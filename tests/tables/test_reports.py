@@ -113,3 +113,21 @@ def test_cells_that_leave_the_scores_open():
 def test_refusals_name_the_cure(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_rows_seen_once_have_no_slope_and_leave_the_others_alone(rng):
+    index, slopes = rng.normal(0, 3, 12), rng.normal(1, 0.2, 40)
+    x = rng.normal(np.outer(slopes, index), 0.1)
+    once = np.where(np.arange(12) == rng.integers(12, size=(30, 1)), index, np.nan)
+    fit = tk.bilinear(np.vstack([x, once]), main="rows")
+    found, errors = fit.scores("mean")[0][:, 0], fit.score_errors("mean")[0][:, 0]
+    np.testing.assert_allclose(found[:40], slopes / slopes.mean(), atol=0.05)
+    assert np.isnan(found[40:]).all() and np.isfinite(errors[:40]).all()
+    report = fit.stability()
+    assert not report.wins[40:].any() and (report.count[40:] == 1).all()
+
+
+def test_a_forecast_warns_of_counts_that_lack_fit(rng):
+    rates = np.exp(rng.normal(6 + np.outer(rng.random(10), np.linspace(0, 1, 15)), 0.2))
+    with pytest.warns(tk.DispersionWarning, match="select_rank"):
+        tk.bilinear(rng.poisson(rates), main="rows", family="poisson").forecast(2)

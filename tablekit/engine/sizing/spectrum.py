@@ -112,8 +112,8 @@ class Spectrum:
         # The error is the fit's variance and the band's signal, of which shrinking keeps a share.
         signal = counts * (mean / rest - 1)
         gains *= signal * (1 - rest / mean) > _MATERIAL * (edf + signal)
-        # Correlated noise raises a wide band a little; a wave is at least twice its noise.
-        gains[1] *= signal[1] > 2 * counts[1]
+        # Correlated noise raises a wide band a little; a wave is well above its noise.
+        gains[1] *= signal[1] > 1.5 * counts[1]
         outside, anywhere = gains * (self.independence / self.occupancy)
         best = np.unravel_index(outside.argmax(), outside.shape)
         reach = tuple(int(ends[i]) for ends, i in zip(tops, best))

@@ -112,11 +112,6 @@ class ModelFit(Fit):
         return "gaussian" if self._family.linear else self._family.name
 
     @property
-    def has_data(self) -> bool:
-        """False once the fit has been saved or pickled, which leaves its data behind."""
-        return self._table is not None
-
-    @property
     def theta(self) -> float | None:
         """The negative binomial's shape."""
         return getattr(self._family, "theta", None)

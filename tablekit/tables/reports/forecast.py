@@ -20,6 +20,8 @@ from tablekit.tables.reports.random_walk import Walk
 from tablekit.tables.reports.regressions import Regressions, inverses
 from tablekit.tables.reports.requirements import require_comparable, require_errors
 
+_OVERDISPERSED = 1.5  # well above what the deviance of small Poisson counts reaches
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Forecast:
@@ -86,9 +88,23 @@ def forecast(fit: Inference, steps: int, level: float) -> Forecast:
     labels = axes.labels[0], later_labels(axes.levels(1), steps, axes.title(1))
     with serial_blas:
         predictors, half_widths = _on_link_scale(fit, steps, level)
+    _warn_of_lack_of_fit(fit)
     ends = np.stack([predictors, predictors - half_widths, predictors + half_widths])
     later = replace(axes, shape=predictors.shape, labels=labels, records=None, template=None)
     return Forecast(level=level, _axes=later, _values=model.means(ends))
+
+
+def _warn_of_lack_of_fit(fit: Inference) -> None:
+    freedom = fit.n_obs - fit.edf
+    if fit._model.family.known_scale and freedom > 0:
+        dispersion = fit.deviance / freedom
+        if dispersion > _OVERDISPERSED + 4 * (2 / freedom) ** 0.5:
+            checks.warn(
+                f"the deviance is {dispersion:.3g} times its degrees of freedom, so the model "
+                "leaves out more than noise, and its intervals do not allow for that; "
+                "select_rank shows whether more components would help",
+                checks.DispersionWarning,
+            )
 
 
 def _on_link_scale(fit: Inference, steps: int, level: float) -> tuple[Array, Array]:

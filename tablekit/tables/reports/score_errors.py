@@ -116,6 +116,7 @@ def score_errors(fit: Inference, vectors: Sequence[Array], name: str) -> list[Ar
     require_errors(fit, "score_errors")
     plain = is_plain(fit)
     counted = [np.ones(len(own), bool) for own in vectors] if plain else fit._counted
+    counted = [there & ~np.isnan(own[:, 0]) for there, own in zip(counted, vectors)]
     kept = [own.T[:rank] for own in vectors]
     svd = _Perturbation(model.d[:rank], kept, counted, MAINS[model.main])
     multipliers = scaling.multipliers(model.d)

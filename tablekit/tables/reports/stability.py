@@ -30,13 +30,18 @@ def stability(fit: Inference, data: TableLike, exposure: TableLike) -> Report:
         cells = _on_link_scale(cells, model.family, list(map(np.isinf, model.mains.effects)))
         design = Design.of(cells)
         rows, columns = (model.determined(axis) & design.present[axis] for axis in (0, 1))
+        counts, means = design.totals[0].astype(np.int64), _means(model, columns)
+        if model.main == "rows":  # the effect of a row with one cell holds that column's level
+            rows = rows & (counts > 1)
+            means = np.where(counts == 1, np.nan, means)
         return Report(
             {
                 "level": np.asarray(fit._axes.levels(0)),
-                "mean": _means(model, columns),
+                "mean": means,
                 "ecovalence": _ecovalences(cells, design),
-                "waas": np.where(rows, _waas(model), np.nan),
+                "waas": np.where(rows & (counts > 1), _waas(model), np.nan),
                 "wins": _wins(model, rows, columns),
+                "count": counts,
             }
         )
 
