@@ -119,6 +119,11 @@ def test_a_line_through_fewer_places_than_coefficients(seed):
 def test_the_stand_in_finds_as_low_a_valley_as_a_scan(monkeypatch, rng, bases):
     x = rng.random((20_000, 2))
     y = rng.normal(0.4 * np.sin(38 * x).prod(axis=1), 1)
-    fit = tk.smooth_points(x, y, bases=bases)
+    data, terms = {"a": x[:, 0], "b": x[:, 1], "z": y[::-1]}, [tk.te("a", "b", bases=bases), "z"]
+
+    def scores():
+        return np.array([tk.smooth_points(x, y, bases=bases).score, tk.gam(data, y, terms).score])
+
+    found = scores()
     monkeypatch.setattr(BandedSolver, "has_stand_in", False)
-    assert fit.score < tk.smooth_points(x, y, bases=bases).score + 0.01
+    assert (found < scores() + 0.01).all()

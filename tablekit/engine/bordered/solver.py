@@ -16,7 +16,9 @@ from tablekit.engine.bordered.border import Border
 from tablekit.engine.bordered.coupling import Coupling, Cross, whitened
 from tablekit.engine.bordered.equations import BorderedGram
 from tablekit.engine.equations import Equations, Undetermined
+from tablekit.engine.solvers.even import EvenSolver, GramSolver
 from tablekit.engine.solvers.protocol import Evidence, Solution, Solver
+from tablekit.engine.solvers.tensor import TensorSolution
 from tablekit.linalg._dense import inverse_from_factor
 
 
@@ -64,6 +66,19 @@ class BorderedSolver(Solver):
         # A large border's factorisation leaves the GIL free for most of a step.
         own = self.workers if self.exact and 250 < len(self.gram) < 4000 else 1
         return max(own, self.core.scan_workers) if self.core else own
+
+    @property
+    def has_stand_in(self) -> bool:
+        """The core's, if the border has no `lam`; the border then stays as it was last fitted."""
+        return bool(self.core and not len(self.border.wanted) and self.core.has_stand_in)
+
+    def stand_in(self, near: Solution | None) -> Solver:
+        assert isinstance(self.core, GramSolver)
+        if not isinstance(near, BorderedSolution):
+            return self.core.stand_in(None)
+        core = near._core_given_border
+        assert isinstance(core, TensorSolution)
+        return EvenSolver(self.core, core, near.explained)
 
     def eliminated(self, lam: Array) -> _Eliminated | None:
         if not self.core or not self.couple:

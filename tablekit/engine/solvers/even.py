@@ -53,7 +53,7 @@ class GramSolver(TensorSolver):
 
     def stand_in(self, near: Solution | None) -> "EvenSolver":
         assert near is None or isinstance(near, TensorSolution)
-        return EvenSolver(self, near)
+        return EvenSolver(self, near, near.explained if near else 0.0)
 
 
 class EvenSolver(DiagonalSolver):
@@ -61,13 +61,13 @@ class EvenSolver(DiagonalSolver):
 
     offset = 0.0  # of what it explains
 
-    def __init__(self, real: GramSolver, near: TensorSolution | None) -> None:
+    def __init__(self, real: GramSolver, near: TensorSolution | None, explained: float) -> None:
         self.coverage, density = real.coverage, real.density
         super().__init__(replace(real.equations, gram=density), real.penalty)
-        explained = own = 0.0
+        own = 0.0
         if near is not None:
             self.rhs = density * near.amounts + self.penalty.sums_to_modes(near.total_gradient)
-            explained, own = near.explained, self.factor(near.lam).explained
+            own = self.factor(near.lam).explained
         # It must not promise to explain more than is left.
         promised = float(np.vdot(self.rhs, self.rhs)) / density - own
         share = min((real.equations.squares - explained) / max(promised, 1e-300), 1)
