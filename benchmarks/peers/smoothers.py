@@ -65,6 +65,19 @@ def default_plate():
     return lambda: tk.thin_plate(x, y).fitted(), *best(lambda: tk.smooth_points(x, y).fitted())
 
 
+def default_size(*shape, axes=0):
+    """A table of this shape, or so many points on some axes."""
+    rng = np.random.default_rng(0)
+    if axes:
+        x = rng.random((*shape, axes))
+        fitter = partial(tk.smooth_points, x, rng.normal(np.sin(6 * x).prod(axis=1), 0.3))
+    else:
+        waves = (np.sin(np.linspace(0, 6, n)) for n in shape)
+        fitter = partial(tk.smooth_table, rng.normal(np.outer(*waves), 0.3))
+    k = fitter().coef.shape
+    return lambda: fitter().coef, *best(lambda: fitter(k=k).coef)
+
+
 def small(n, n_smooths):
     from gamrs import CrTerm, Gam
 
@@ -121,6 +134,11 @@ CASES = [
             ("90 x 60 x 60, 15%", (inputs.cube, (45, 30, 30), 90, 60, 60), {"missing": 0.15}),
         ]
     ),
+    ("default k: 100 points on a line", "k given", partial(default_size, 100, axes=1)),
+    ("default k: 1e6 points on a line", "k given", partial(default_size, 10**6, axes=1)),
+    ("default k: 1e6 points in a plane", "k given", partial(default_size, 10**6, axes=2)),
+    ("default k: table 300 x 300", "k given", partial(default_size, 300, 300)),
+    ("default k: table 2000 x 2000", "k given", partial(default_size, 2000, 2000)),
     ("default thin plate, 8,000 points", "smooth_points", default_plate),
     ("small: one smooth, 100 points", "gamrs", partial(small, 100, 1)),
     ("small: one smooth, 1,000 points", "gamrs", partial(small, 1000, 1)),

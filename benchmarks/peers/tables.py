@@ -81,6 +81,11 @@ def bilinear_option(**options):
     return lambda: tk.bilinear(x, 2, **options).d, seconds, None
 
 
+def smooth_factors(missing):
+    x = inputs.smooth_product(2000, 1000, missing=missing)
+    return lambda: tk.bilinear(x, 2, smooth=True).d, best(lambda: tk.bilinear(x, 2).d)[0], None
+
+
 def one_hole():
     x = inputs.with_a_hole(20, 10)
     ridge = tk.bilinear(x).ridge
@@ -113,6 +118,8 @@ CASES = [
     ("bilinear 2000 x 1000, 30% holes", "softImpute", holed_bilinear),
     ("bilinear, holes, default ridge", "ridge=0", bilinear_option),
     ("bilinear, holes, robust", "ridge=0", partial(bilinear_option, robust=True)),
+    ("smooth factors 2000 x 1000", "the plain fit", partial(smooth_factors, 0.0)),
+    ("smooth factors 2000 x 1000, 30% holes", "the plain fit", partial(smooth_factors, 0.3)),
     ("bilinear 20 x 10, one hole", "its ridge given", one_hole),
     ("Lee-Carter 100 x 60", "gnm", lee_carter),
 ]

@@ -98,6 +98,9 @@ CASES = {
     "bilinear one hole": lambda: on(tk.bilinear, inputs.with_a_hole(20, 10)),
 }
 NEWER = {  # than 0.1.0
+    "smooth factors": lambda: on(
+        tk.bilinear, inputs.smooth_product(2000, 1000, missing=0.3), 2, smooth=True
+    ),
     "smooth series, AR1": lambda: on(
         tk.smooth_points, *series(200_000, 0.7), correlation=tk.AR1(0)
     ),
@@ -171,6 +174,26 @@ class Inference:
             "predict": on(smooth.predict, new),
             "table errors": lambda: tk.additive(np.where(x > 2, np.nan, x)).standard_errors,
             "standard_error": on(smooth.standard_error, new),
+        }[call]
+
+    def time_call(self, call):
+        self.call()
+
+    time_call.version = "1"
+
+
+class Reports:
+    params, param_names = ["score_errors", "stability", "forecast", "rank of counts"], ["call"]
+
+    def setup(self, call):
+        since((0, 2))
+        x = inputs.two_way(600, 400, rank=2, missing=0.1)
+        deaths, exposure = inputs.mortality(100, 60)
+        self.call = {
+            "score_errors": lambda: tk.bilinear(x, 2).score_errors(),
+            "stability": tk.bilinear(x, 2).stability,
+            "forecast": on(mortality(tk.bilinear, main="rows")().forecast, 20),
+            "rank of counts": on(tk.select_rank, deaths, family="poisson", exposure=exposure),
         }[call]
 
     def time_call(self, call):

@@ -21,6 +21,14 @@ def with_a_hole(n, m, seed=0):
     return x
 
 
+def smooth_product(n, m, *, missing=0.0, seed=0):
+    """Smooth effects and two smooth components, in heavy noise."""
+    rng, (x, z) = np.random.default_rng(seed), np.ix_(np.linspace(0, 1, n), np.linspace(0, 1, m))
+    products = np.sin(6 * x) * np.cos(5 * z) + 0.6 * np.sin(11 * x) * np.cos(9 * z)
+    y = rng.normal(np.sin(4 * x) + z**2 + products, 2)
+    return np.where(rng.random((n, m)) < missing, np.nan, y)
+
+
 def cube(*shape, missing=0.0, seed=0):
     rng = np.random.default_rng(seed)
     x, z, t = np.ix_(*(np.linspace(0, 1, n) for n in shape))
