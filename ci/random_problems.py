@@ -121,8 +121,11 @@ def nonadditivity(rng):
 def check_smooth(fit, x, y, penalty):
     design, penalties = naive.tensor_model(x, fit.coef.shape, penalty)
     seen = design[~np.isnan(y)]
-    # Beyond this the naive version is the less accurate of the two.
-    if np.linalg.cond(seen.T @ seen + sum(lam * p for lam, p in zip(fit.lam, penalties))) < 1e11:
+    # Beyond this the naive version is the less accurate of the two; and it knows nothing of voids.
+    sound = (
+        np.linalg.cond(seen.T @ seen + sum(lam * p for lam, p in zip(fit.lam, penalties))) < 1e11
+    )
+    if sound and all(basis.places is None for basis in fit._bases):
         near(np.ravel(fit.fitted()), naive.penalised(design, penalties, fit.lam, y)[0], 1e-5)
     assert np.isfinite(fit.fitted()).all()
     return fit
