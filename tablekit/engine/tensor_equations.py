@@ -39,12 +39,13 @@ def times(penalty: TensorPenalty, gram: TensorGram, coef: Array) -> Array:
 
 def _null_products(basis: AxisBasis) -> Array:
     """The map from an axis's band to ``N' band N``, flattened, for its null space N."""
-    null: Any = basis.null
-    band = basis.band
-    later = (np.arange(basis.size)[:, None] + np.arange(band)) % basis.size
-    products = null.T[:, None, :, None] * (null.T[:, later] if band > 1 else null.T[:, :, None])
-    products[..., 1:] += products[..., 1:].swapaxes(0, 1).copy()
-    return products.reshape(null.shape[1] ** 2, -1)
+    assert basis.null is not None
+    null, (size, count) = np.ascontiguousarray(basis.null.T), basis.null.shape
+    products = np.empty((count, count, size, basis.band))
+    for offset in range(basis.band):
+        pairs = null[:, None] * np.concatenate([null[:, offset:], null[:, :offset]], axis=1)
+        products[..., offset] = pairs + pairs.swapaxes(0, 1) if offset else pairs
+    return products.reshape(count**2, -1)
 
 
 def null_solver(penalty: TensorPenalty, whole: TensorGram) -> Callable[[Array], Array]:
