@@ -11,8 +11,9 @@ from tablekit._core.losses.families import Gaussian
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
 from tablekit.engine.correlated.series import Series
+from tablekit.engine.criterion import Criterion
 from tablekit.engine.model import Model
-from tablekit.engine.selection import Criterion, Search, Selected
+from tablekit.engine.selection import Search, Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Request, Solution, Solver
 
 TOL = 1e-3

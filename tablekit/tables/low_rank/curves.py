@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from tablekit._core.checks import Array
+from tablekit.engine.criterion import Criterion
 from tablekit.engine.equations import Equations
 from tablekit.engine.least_squares import MAX_ITER
-from tablekit.engine.selection import Criterion, Search
+from tablekit.engine.selection import Search
 from tablekit.engine.solvers.banded import BandedSolver
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.terms.axis_basis import AxisBasis
