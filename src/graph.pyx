@@ -73,16 +73,22 @@ def number_components(Py_ssize_t[::1] parent):
     return count
 
 
+cdef void count_levels(const int32_t[::1] codes, Py_ssize_t[::1] starts) noexcept nogil:
+    """From zeros, two longer than the levels: where each level starts, one place late."""
+    cdef Py_ssize_t i
+    for i in range(codes.shape[0]):
+        starts[codes[i] + 2] += 1
+    for i in range(starts.shape[0] - 2):
+        starts[i + 2] += starts[i + 1]
+
+
 def order_by(const int32_t[::1] codes, Py_ssize_t n_levels):
     """A stable counting sort: the order, and where each level's stretch of it starts."""
     cdef Py_ssize_t[::1] starts = np.zeros(n_levels + 2, np.intp)
     cdef Py_ssize_t[::1] order = np.empty(codes.shape[0], np.intp)
     cdef Py_ssize_t i
     with nogil:
-        for i in range(codes.shape[0]):
-            starts[codes[i] + 2] += 1
-        for i in range(n_levels):
-            starts[i + 2] += starts[i + 1]
+        count_levels(codes, starts)
         for i in range(codes.shape[0]):
             order[starts[codes[i] + 1]] = i
             starts[codes[i] + 1] += 1
@@ -100,10 +106,7 @@ def pair_sums(const int32_t[::1] rows, const int32_t[::1] columns, const double[
     cdef bint weighted = weights is not None
     cdef double weight
     with nogil:
-        for i in range(rows.shape[0]):
-            starts[rows[i] + 2] += 1
-        for row in range(n_rows):
-            starts[row + 2] += starts[row + 1]
+        count_levels(rows, starts)
         for i in range(rows.shape[0]):
             place = starts[rows[i] + 1]
             starts[rows[i] + 1], found[place] = place + 1, columns[i]
