@@ -40,8 +40,7 @@ def complete_effects(source: Source, workers: int) -> Complete | None:
         return block.place, [*parts, last], squares, values.size
 
     sums, blocks = [np.zeros(n) for n in source.shape], []
-    cells = min(8 * BLOCK, max(BLOCK, source.size // 8)) if source.direct else BLOCK
-    for index, parts, squares, size in source.map(margins, workers, cells=cells):
+    for index, parts, squares, size in source.map(margins, workers, cells=source.large_block):
         if not np.isfinite(shortest := min(parts, key=len)).all():
             return None
         blocks.append((squares, size, float(shortest.sum()) / size))

@@ -170,7 +170,7 @@ class Data(NamedTuple):
             pieces, _, count = request.sums(block, Evaluator(Terms.none(len(shape)), shape, long))
             return pieces, deviance, count
 
-        cells = min(8 * BLOCK, max(BLOCK, source.size // 8)) if plain and source.direct else BLOCK
+        cells = source.large_block if plain else BLOCK
         if long:
             cells = max(cells, 3 * max(width + depth, 1) * max([1, *(shape[a] for a in axes)]))
         pulls = [np.zeros((width, shape[axis])) for axis in axes]

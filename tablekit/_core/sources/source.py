@@ -49,6 +49,11 @@ class Source:
         return math.prod(self.values.shape)
 
     @property
+    def large_block(self) -> int:
+        """The cells in a block of a pass that copies none, if the source is `direct`."""
+        return min(8 * BLOCK, max(BLOCK, self.size // 8)) if self.direct else BLOCK
+
+    @property
     def arrays(self) -> tuple[Sliceable, Sliceable | None, Sliceable | None, Sliceable | None]:
         """Those with an entry for each cell, in the order of a block's."""
         return self.values, self.weights, self.exposure, self.offset

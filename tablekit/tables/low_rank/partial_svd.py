@@ -8,7 +8,6 @@ import numpy as np
 
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import Block, DenseBlock
-from tablekit._core.sources.source import BLOCK
 from tablekit._kernels import dense
 from tablekit.linalg._krylov import leading_eigenvectors
 from tablekit.tables.terms import Data, Evaluator, Terms
@@ -80,7 +79,7 @@ def _squared_times(data: Data, terms: Terms, vectors: Array) -> Array:
         row, col, *_ = terms.for_matrix(block, bool(across))
         return dense.squared_times(values, row, col, vectors)
 
-    cells = min(8 * BLOCK, max(BLOCK, source.size // 8))
+    cells = source.large_block
     return reduce(iadd, source.map(part, data.workers, cells=cells, levels_of=across))
 
 
