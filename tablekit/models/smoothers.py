@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 from tablekit._core.checks import Array
 from tablekit._core.fit import bound_to
@@ -25,6 +26,7 @@ from tablekit.models.results.smooth import SmoothFit
 from tablekit.terms import spacing
 from tablekit.terms.bases import Basis, Factor, Placement, in_zone
 from tablekit.terms.shape import read_shapes, shaped
+from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 
 _FIRST_DENSE = 400  # coefficients that a smooth without a band starts with
@@ -266,10 +268,14 @@ def _smooth(
         n_obs, series = inputs.count_observations(source, threads), settings.correlation
         if series is not None and not keeps_band(series, specs):
             return Budget(n_obs, _FIRST_DENSE, MOST_DENSE)
-        return Budget(n_obs)
+        # A complete table is quick at any size, and a robust fit rejects what it cannot follow.
+        quick = levels is not None and n_obs == source.size and settings.family.least_squares
+        return Budget(n_obs, pilot=not (quick or settings.family.robust))
 
-    def run(_: list[Term], settings: Settings) -> Fitted:
-        model = tensor_model(shaped(sizer.term, shapes), lam, levels, settings.correlation)
+    def run(terms: list[Term], settings: Settings) -> Fitted:
+        model = tensor_model(
+            shaped(cast(Tensor, terms[0]), shapes), lam, levels, settings.correlation
+        )
         return fit_model(source, model, settings, threads, tick)
 
     require_room = partial(solvers.require_room, asked=settings.solver, gridded=not source.long)

@@ -140,3 +140,23 @@ def test_a_cycle_that_ar1_takes_for_noise_is_named_and_the_cure_works(rng, tmp_p
     terms = [tk.s("hour"), tk.s("clock", basis=tk.Cyclic(period=(0, 24)))]
     cured = tk.gam({"hour": hour, "clock": hour % 24}, y, terms, correlation=tk.AR1("hour"))
     assert abs(cured.rho - 0.6) < 0.03 and np.std(cured.fitted() - truth) < 0.05
+
+
+def test_a_very_smooth_truth_gets_a_small_basis_and_a_rough_one_does_not(rng):
+    x = rng.random((1000, 2))
+    truth = sizes.hills(*x.T)
+    y = rng.normal(truth, 0.05)
+    fit, large = tk.smooth_points(x, y), tk.smooth_points(x, y, k=22)
+    assert fit.coef.size < 150
+    assert np.std(fit.fitted() - truth) < 0.95 * np.std(large.fitted() - truth)
+    assert_allclose(fit.fitted(), tk.smooth_points(x, y, k=fit.coef.shape).fitted(), atol=1e-9)
+    assert tk.smooth_points(x, y, lam=large.lam).coef.size == large.coef.size
+    assert tk.smooth_points(x, y + (x[:, 0] > 0.5)).coef.shape[0] > 20
+
+
+def test_a_narrow_hill_is_found_beyond_the_pilot(rng):
+    x = rng.random((8000, 2))
+    truth = 2 * np.exp(-((x - 0.5) ** 2).sum(axis=1) / 0.0005)
+    y = rng.normal(truth, 0.1)
+    errors = [np.std(tk.smooth_points(x, y, k=k).fitted() - truth) for k in (None, 57)]
+    assert errors[0] < 1.05 * errors[1]

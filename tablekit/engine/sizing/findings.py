@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tablekit._core.checks import Array
 from tablekit._core.sources.source import Source
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
@@ -30,6 +31,12 @@ class Finding(NamedTuple):
     serial: bool = False  # whether the values along those axes are single observations
     cycles: Mapping[int, Cycle] = {}  # by axis
     unused: bool = False  # as in `Leftover`
+    chosen: bool = False  # whether its `lam` is
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the residuals look like noise."""
+        return not (self.reach or self.correlations or self.cycles or self.unused)
 
     @property
     def short(self) -> list[int]:
@@ -41,6 +48,14 @@ class Finding(NamedTuple):
 def _fitted_term(sizer: Sizer, fitted: Fitted) -> Term:
     """With any `by` or shape."""
     return next(own for own in fitted.model.terms if own.name == sizer.term.name)
+
+
+def on_lattice(fitted: Fitted, term: Tensor, places: Sequence[Array]) -> Array:
+    """One term of a fit, without any shape, at every combination of some places."""
+    model = fitted.model
+    own = getattr(model, "slices", [slice(None)])[model.terms.index(term)]
+    coef = free_coefficients(fitted)[own].reshape(term.penalty.shape)
+    return np.nan_to_num(expand(coef, term.rows(places)), copy=False)
 
 
 def _lattices(sizer: Sizer, fitted: Fitted, gridded: bool, fine: bool) -> list[Lattice]:
@@ -61,7 +76,7 @@ def _correlations(
     sizer: Sizer, fitted: Fitted, spectrum: Spectrum, edf: float, gridded: bool
 ) -> dict[int, Correlation]:
     """In a series, or along the lines of a table."""
-    model, term, shape = fitted.model, _fitted_term(sizer, fitted), spectrum.power.shape
+    term, shape = _fitted_term(sizer, fitted), spectrum.power.shape
     if not isinstance(term, Tensor):
         return {}
     rulers = [axis.ruler for axis in sizer.axes()]
@@ -73,9 +88,7 @@ def _correlations(
     taken = 3 * edf / spectrum.power.size
     if max(map(spectrum.lagged, range(len(shape)))) + taken < _LEAST_RHO / 2:
         return {}
-    own = getattr(model, "slices", [slice(None)])[model.terms.index(term)]
-    rows = term.rows([ruler.centres(n) for ruler, n in zip(rulers, shape)])
-    fit = np.nan_to_num(expand(free_coefficients(fitted)[own].reshape(term.penalty.shape), rows))
+    fit = on_lattice(fitted, term, [ruler.centres(n) for ruler, n in zip(rulers, shape)])
     return spectrum.correlations(fit, term.penalty.axes)
 
 
@@ -156,4 +169,5 @@ def _finding(
         serial=gridded or 2 * axes[0].ruler.n_values > min(fitted.n_obs, 2**16),
         cycles=cycles,
         unused=chosen and any(one.unused for one in leftovers),
+        chosen=chosen,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
-from tablekit.engine.sizing import dispersion, remains
+from tablekit.engine.sizing import dispersion, remains, trimming
 from tablekit.engine.sizing.findings import Examiner, Finding
 from tablekit.engine.sizing.remains import Remainder
 from tablekit.engine.sizing.sizers import NEARLY_ALL, Freedom, Sizer
@@ -89,18 +90,41 @@ class _Growth:
         ]
         return any(grown)
 
+    def _leave_pilot(self) -> bool:
+        """What a pilot's residuals show is first put down to its size."""
+        if left := self.sizers[0].leave_pilot():
+            self.fitted = self._fit(self.settings)
+        return left
+
+    def _trim(self, found: Finding) -> bool:
+        """Returns whether a smaller basis was taken."""
+        if self.shared or self.settings.correlation or not (found.chosen and found.is_plain):
+            return False
+        if (term := self.sizers[0].trimmed(found.usage)) is None:
+            return False
+        fit = partial(self.run, [term], self.settings)
+        if small := trimming.if_better(self.fitted, found, term, fit, self.source, self.workers):
+            self.sizers[0].term, self.fitted = term, small
+        return small is not None
+
     def settle(self) -> list[Remainder]:
         """Grow until the residuals ask for nothing that may be given. Returns what they show."""
         correlated, futile = list[Remainder](), False
         for turn in range(1, _ROUNDS + 1):
             if self.open and not self.freed and self.is_dispersed():
+                if self._leave_pilot():
+                    continue
                 self.take(self.given.dispersed())
             findings = self.examiner.findings(self.fitted, self.settings)
+            if not findings[0].is_plain and self._leave_pilot():
+                continue
             correlated += (new := remains.correlations(findings))
             short = [] if futile else remains.details(self.sizers, findings)
             if new and self._hold_correlated_axes(findings):
                 self.fitted = self._fit(self.settings)
                 continue
+            if not correlated and self._trim(findings[0]):
+                return []
             if futile or turn == _ROUNDS or not self._grow(findings):
                 break
             before, self.fitted = self.fitted, self._fit(self.settings)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from tablekit.terms.term import Term
 
 GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more, while that is cheap
 NEARLY_ALL = 0.85  # and at this share, a cap is worth a warning
+_TRIM_TO = 0.6  # of the freedom that a penalty leaves: the modes that it hardly shrinks
 _CHEAP = 6e9  # operations in a banded factorisation
+_QUICK = 1e6  # and as many as cost less than the rest of a small fit
 KNOTS = 2.0  # for each half wave that a spline follows well
 _MOST = 2e6  # coefficients
 _LONGEST = 1500  # an axis that is smoothed together with another
@@ -30,6 +33,7 @@ class Budget(NamedTuple):
     n_obs: float
     first: float = np.inf
     most: float = _MOST
+    pilot: bool = False  # whether a far cheaper basis is tried before the first
 
 
 class Freedom(NamedTuple):
@@ -83,6 +87,14 @@ class Sizer:
         """
         return False
 
+    def leave_pilot(self) -> bool:
+        """Replace a pilot `term` by the first in earnest. Returns whether it was one."""
+        return False
+
+    def trimmed(self, usage: Usage) -> Tensor | None:
+        """The term with only the coefficients that the fit has nearly full use of."""
+        return None
+
     def hold(self, axis: int, size: float) -> bool:
         """Keep an axis to this size at most. Returns whether that changed `term`."""
         return False
@@ -119,6 +131,7 @@ def planned_layout(specs: Sequence[Basis], sizes: Sequence[int]) -> TensorLayout
 class TensorSizer(Sizer):
     term: Tensor
     shares: Mapping[int, float] = {}  # by axis: its knots over the others', as they rise together
+    after_pilot: list[int] | None = None  # the sizes that come next, if these are too few
 
     def __init__(
         self,
@@ -148,18 +161,24 @@ class TensorSizer(Sizer):
         self.budget = budget() if self.open else Budget(0)
         if self.open:
             # Start large: a small basis cannot see the fine wave that would call for a larger one.
-            flops = np.clip(2000.0 * self.budget.n_obs, 1e8, 1e9)
+            flops = min(max(2000.0 * self.budget.n_obs, 1e8), 1e9)
             most = min(self.budget.n_obs / 2, self.budget.first, self.budget.most)
-            sizes = self._largest(sizes, dict.fromkeys(self.open, 1000), most, flops)
+            first = partial(self._largest, sizes, dict.fromkeys(self.open, 1000), most)
+            sizes = first(flops)
+            if self.budget.pilot and (flops := planned_layout(specs, sizes).flops / 24) > _QUICK:
+                self.after_pilot, sizes = sizes, first(flops)
         self._compile(sizes)
 
     def _compile(self, sizes: Sequence[int]) -> None:
         if math.prod(sizes) * 4 ** len(sizes) > 2**20:
             self.require_room(planned_layout(self.specs, sizes))
+        self.term = self._term(sizes)
+
+    def _term(self, sizes: Sequence[int]) -> Tensor:
         bases = [
             spec._compile(k, axis) for spec, k, axis in zip(self.specs, sizes, self.placements)
         ]
-        self.term = Tensor(self.name, self.columns, bases)
+        return Tensor(self.name, self.columns, bases)
 
     def _largest(
         self, base: Sequence[int], wanted: Mapping[int, float], most: float, flops: float
@@ -242,6 +261,21 @@ class TensorSizer(Sizer):
             and basis.size < self.limits[axis][1]
         ]
 
+    def leave_pilot(self) -> bool:
+        sizes, self.after_pilot = self.after_pilot, None
+        if sizes:
+            self._compile(sizes)
+        return sizes is not None
+
+    def trimmed(self, usage: Usage) -> Tensor | None:
+        wanted = {axis: math.ceil(_TRIM_TO * own) for axis, own in self._used(usage).items()}
+        if max(wanted.values(), default=0) <= 3:  # too faint a curve to be told from a smoother one
+            return None
+        sizes = list(self.term.penalty.shape)
+        for axis, k in wanted.items():
+            sizes[axis] = min(sizes[axis], max(k, self.limits[axis][0], 3))
+        return self._term(sizes) if math.prod(sizes) < self.term.size else None
+
     def saturated(self, usage: Usage) -> list[int]:
         return self._using(NEARLY_ALL, self._used(usage)) if self.open else []
 
@@ -257,6 +291,8 @@ class TensorSizer(Sizer):
             a: max(KNOTS * top + 2, 1.5 * sizes[a]) for a, top, own in seen if top > own.covered
         }
         shown = {axis: 1.5 * sizes[axis] for axis in self._using(NEARLY_ALL, used)} | shown
+        if (busy or shown) and self.leave_pilot():
+            return True
         for wanted, room, flops in (
             # What the residuals show is followed whichever solver that takes.
             (busy | shown if shown else {}, 2 * n_obs, _CHEAP if freedom.banded else np.inf),
