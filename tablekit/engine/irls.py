@@ -15,7 +15,7 @@ from tablekit._core.sources.source import Source
 from tablekit.engine.correlated.fitter import Correlated
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.least_squares import AnyModel, LeastSquares, Settings
-from tablekit.engine.robust_scale import Resisted, keeping_features
+from tablekit.engine.robust_scale import Resisted, keeping_sound_cells
 from tablekit.engine.robust_start import first_fit, resistant_start
 from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
@@ -147,12 +147,12 @@ def fit_model(
     if family.robust:
         first = first_fit(source, fitter)
 
-        def resisted(least: float) -> Resisted:
-            start = resistant_start(source, fitter, first, least)
-            selected, loss = _reweighted(source, fitter, start, Bisquare(least=least))
+        def resisted(data: Source, least: float, start: Solution | None) -> Resisted:
+            start = start or resistant_start(data, fitter, first, least)
+            selected, loss = _reweighted(data, fitter, start, Bisquare(least=least))
             return Resisted(selected, cast(Bisquare, loss))
 
-        selected, family = keeping_features(source, fitter, first.lam, resisted)
+        selected, family = keeping_sound_cells(source, fitter, first.lam, resisted)
     else:
         list(source.map(lambda block: family.check(block, model.response), workers))
         first = fitter.rough_fit(source.through(family.start, weighted=True))

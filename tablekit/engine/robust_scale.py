@@ -1,4 +1,6 @@
-"""The scale of a robust smooth, widened where the usual one would reject a sharp feature.
+"""The scale of a robust smooth, widened where the usual one would reject sound cells.
+
+Where noise is uneven, the noisiest stretch has large residuals of both signs.
 
 A penalty leaves large residuals at a peak or a corner. Rejecting them makes them larger, until the
 feature is gone. Outliers can lie together too, but a feature rises by degrees: each of its cells is
@@ -6,6 +8,7 @@ well predicted by the others.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +22,9 @@ from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import Solution
 
 _STEP, _RUNGS = 3.0, 5  # of the ladder of scales
+_WIDER = 1.5  # than the usual scale, by which a fit is worth making again
 _EXPLAINED = 0.5  # of the error in the cells that a wider fit takes up
+Cells = Callable[[Block], Array]
 
 
 class Resisted(NamedTuple):
@@ -27,23 +32,36 @@ class Resisted(NamedTuple):
     loss: Bisquare
 
 
-def keeping_features(
-    source: Source, fitter: LeastSquares, lam: Array, fit: Callable[[float], Resisted]
-) -> Resisted:
-    """`fit` takes the least scale. `lam` is that of least squares, which follows any feature."""
-    best = usual = fit(0.0)
-    least, needed = _typical_in_a_run(source, fitter, usual, lam), 0.0
+# From data, the least scale and perhaps a start.
+Resist = Callable[[Source, float, Solution | None], Resisted]
+
+
+def keeping_sound_cells(source: Source, fitter: LeastSquares, lam: Array, fit: Resist) -> Resisted:
+    """`lam` is that of least squares, which follows any feature."""
+    residuals = _Residuals(source, fitter, usual := fit(source, 0.0, None))
+    in_runs = residuals.in_runs(lam)
+    best, least, needed = None, residuals.typical(in_runs), 0.0
     for _ in range(_RUNGS):
         least /= _STEP
-        if least < 1.5 * usual.loss.sigma:
+        if least < _WIDER * usual.loss.sigma:
             break
-        gain, taken_up, left = _gain(source, fitter, wider := fit(least), usual)
+        trial = _Widening(fitter, fit(source, least, None), usual)
+        gain, taken_up, left = sum(source.map(trial.sums, fitter.workers), np.zeros(3))
         if gain > max(_EXPLAINED * taken_up, needed):
             # A narrower cutoff wastes sound cells, so it must do clearly better.
-            best, needed = wider, gain + left / 10
-        elif best is not usual:
+            best, needed = trial, gain + left / 10
+        elif best:
             break
-    return best
+    if best is None:
+        noisiest = residuals.noisiest()
+        return fit(source, noisiest, None) if noisiest > _WIDER * usual.loss.sigma else usual
+    outliers = partial(best.outliers, in_runs)
+    if not any(source.map(lambda block: outliers(block).any(), fitter.workers)):
+        return best.wider
+    cleaned = source.through(
+        lambda block: block._replace(values=np.where(outliers(block), np.nan, block.values))
+    )
+    return fit(cleaned, best.wider.loss.least, best.wider.selected.solution)
 
 
 def _leverages(model: AnyModel, solution: Solution) -> Callable[[Block], Array | float]:
@@ -54,62 +72,115 @@ def _leverages(model: AnyModel, solution: Solution) -> Callable[[Block], Array |
     return lambda block: Source.piece(variances, block)
 
 
-def _typical_in_a_run(source: Source, fitter: LeastSquares, fit: Resisted, lam: Array) -> float:
-    """The residual of rejected cells whose neighbours are rejected far more often than most."""
-    model, solution, cutoff = fitter.model, fit.selected.solution, Bisquare.TUNING * fit.loss.sigma
-    eta = model.predictor(solution.coef)
+class _Residuals:
+    """Those of a robust fit, at unit weight, and where large ones lie together."""
 
-    def rejected(block: Block) -> Array:
-        residuals = np.abs(block.values - eta(block))
-        if block.weights is not None:
-            residuals *= np.sqrt(block.weights)
-        return np.multiply(residuals, residuals > cutoff, out=residuals)
+    def __init__(self, source: Source, fitter: LeastSquares, fit: Resisted) -> None:
+        self.source, self.fitter, self.solution = source, fitter, fit.selected.solution
+        self.sigma, self.cutoff = fit.loss.sigma, Bisquare.TUNING * fit.loss.sigma
+        self.eta = fitter.model.predictor(self.solution.coef)
 
-    marks = source.through(lambda block: block._replace(values=np.sign(rejected(block))))
-    equations = model.accumulate(marks, fitter.workers)[0]
-    if not equations.squares:
-        return 0.0
-    smooth = fitter.solver(equations).factor(np.minimum(lam, solution.lam))
-    shares, leverages = model.predictor(equations.origin + smooth.step), _leverages(model, smooth)
+    def of(self, block: Block) -> Array:
+        residuals = block.values - self.eta(block)
+        return residuals if block.weights is None else residuals * np.sqrt(block.weights)
 
-    share = 0.25 + 0.75 * equations.squares / equations.weight
+    def _amid(self, marked: Callable[[Array], Array], lam: Array, excess: float) -> Cells:
+        """The cells whose neighbours have marked residuals, by this share more than most do."""
+        model, fitter = self.fitter.model, self.fitter
 
-    def in_runs(block: Block) -> Array:
-        residuals = rejected(block)
-        own = leverages(block) * (1.0 if block.weights is None else block.weights)
-        shared = (shares(block) - own > share * (1 - own)) & (own < 1 - 1e-6) & (residuals > 0)
-        return np.asarray(residuals[shared][:: 1 + np.count_nonzero(shared) // 1000])
+        def marks(block: Block) -> Block:
+            residuals = self.of(block)
+            return block._replace(values=marked(residuals) + 0 * residuals)
 
-    found = np.concatenate(list(source.map(in_runs, fitter.workers)))
-    # A run of fill values, or a stuck sensor's, has no foot.
-    return float(np.median(found)) if len(found) and 2 * found.min() < found.max() else 0.0
+        equations = model.accumulate(self.source.through(marks), fitter.workers)[0]
+        if not equations.squares:
+            return lambda block: np.zeros(block.values.shape, bool)
+        smooth = fitter.solver(equations).factor(lam)
+        shares, leverages = (
+            model.predictor(equations.origin + smooth.step),
+            _leverages(model, smooth),
+        )
+        share = excess + (1 - excess) * equations.squares / equations.weight
+
+        def amid(block: Block) -> Array:
+            own = leverages(block) * (1.0 if block.weights is None else block.weights)
+            others = shares(block) - own * marks(block).values
+            return np.asarray((others > share * (1 - own)) & (own < 1 - 1e-6))
+
+        return amid
+
+    def _sample(self, chosen: Cells) -> tuple[Array, int]:
+        """Of the residuals of some cells; and how many those are."""
+
+        def sample(block: Block) -> tuple[Array, int]:
+            residuals = self.of(block)[chosen(block)]
+            return residuals[:: 1 + len(residuals) // 1000], len(residuals)
+
+        parts, counts = zip(*self.source.map(sample, self.fitter.workers))
+        return np.concatenate(parts), sum(counts)
+
+    def noisiest(self) -> float:
+        """The scale where residuals crowd about the cutoff on both sides, as outliers do not."""
+        low, high = 2 * self.sigma, _STEP * self.cutoff
+        above = self._amid(lambda r: (low < r) & (r < high), self.solution.lam, 0.1)
+        below = self._amid(lambda r: (low < -r) & (-r < high), self.solution.lam, 0.1)
+        found, count = self._sample(
+            lambda block: above(block) & below(block) & (np.abs(self.of(block)) < high)
+        )
+        if not count:
+            return 0.0
+        first, third = np.quantile(found, [0.25, 0.75])
+        # Quartiles show that it is noise. The scale is then one at which all of it counts.
+        noisier = (third - first) / 1.349 * (1 - 3 / count**0.5) > self.sigma
+        return float(np.abs(found).max()) / 2.5 if noisier else 0.0
+
+    def in_runs(self, lam: Array) -> Cells:
+        """The rejected cells amid others."""
+
+        def rejected(residuals: Array) -> Array:
+            return np.abs(residuals) > self.cutoff
+
+        amid = self._amid(rejected, np.minimum(lam, self.solution.lam), 0.25)
+        return lambda block: rejected(self.of(block)) & amid(block)
+
+    def typical(self, in_runs: Cells) -> float:
+        """Zero for a run of fill values, or a stuck sensor's, which has no foot."""
+        found = np.abs(self._sample(in_runs)[0])
+        return float(np.median(found)) if len(found) and 2 * found.min() < found.max() else 0.0
 
 
-def _gain(source: Source, fitter: LeastSquares, wider: Resisted, usual: Resisted) -> Array:
-    """The fall in absolute error when each cell is left out, from which an outlier's size cancels;
-    the usual error of the rejected cells that the wider fit admits or comes nearer to; and the
-    wider fit's error in the cells that it admits.
-    """
+class _Widening:
+    """A wider fit against the usual one, by the absolute error of each cell when it is left out."""
 
-    def errors(fit: Resisted) -> Callable[[Block], tuple[Array, Array]]:
-        solution = fit.selected.solution
-        eta, leverages = fitter.model.predictor(solution.coef), _leverages(fitter.model, solution)
+    def __init__(self, fitter: LeastSquares, wider: Resisted, usual: Resisted) -> None:
+        self.wider = wider
+        self.after, self.before = (_left_out(fitter.model, fit) for fit in (wider, usual))
 
-        def own(block: Block) -> tuple[Array, Array]:
-            residuals, weights, _ = fit.loss.working(block, eta(block))
-            assert weights is not None
-            roots = 1.0 if block.weights is None else np.sqrt(block.weights)
-            free = (1 - leverages(block) * weights).clip(1e-3)
-            return np.abs(residuals) * roots / free, weights > 0
+    def sums(self, block: Block) -> Array:
+        """The fall in error, from which an outlier's size cancels; the usual error of the rejected
+        cells that the wider fit admits or comes nearer to; and its own in the cells that it admits.
+        """
+        (after, admitted), (before, kept) = self.after(block), self.before(block)
+        taken = (admitted | (after < _EXPLAINED * before)) & ~kept
+        return np.array(list(map(np.nansum, (before - after, before[taken], after[admitted]))))
 
-        return own
+    def outliers(self, in_runs: Cells, block: Block) -> Array:
+        """The lone cells that the wider fit admits, though the others do not explain them."""
+        (after, admitted), (before, kept) = self.after(block), self.before(block)
+        far = after > _EXPLAINED * np.maximum(before, Bisquare.TUNING * self.wider.loss.sigma)
+        return np.asarray(admitted & ~kept & far & ~in_runs(block))
 
-    of_wider, of_usual = errors(wider), errors(usual)
 
-    def sums(block: Block) -> Array:
-        (after, admitted), (before, kept) = of_wider(block), of_usual(block)
-        taken = admitted | (after < _EXPLAINED * before)
-        parts = before - after, before[taken & ~kept], after[admitted]
-        return np.array(list(map(np.nansum, parts)))
+def _left_out(model: AnyModel, fit: Resisted) -> Callable[[Block], tuple[Array, Array]]:
+    """Each cell's error without it, at unit weight; and whether it has any weight."""
+    solution = fit.selected.solution
+    eta, leverages = model.predictor(solution.coef), _leverages(model, solution)
 
-    return sum(source.map(sums, fitter.workers), np.zeros(3))
+    def errors(block: Block) -> tuple[Array, Array]:
+        residuals, weights, _ = fit.loss.working(block, eta(block))
+        assert weights is not None
+        roots = 1.0 if block.weights is None else np.sqrt(block.weights)
+        free = (1 - leverages(block) * weights).clip(1e-3)
+        return np.abs(residuals) * roots / free, weights > 0
+
+    return errors

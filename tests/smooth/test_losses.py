@@ -133,3 +133,14 @@ def test_gamma_with_high_dispersion(seed):
     y = np.random.default_rng(seed).gamma(0.15, np.exp(np.sin(6 * X)) / 0.15)
     fit = tk.smooth_points(X, y, family="gamma")
     assert fit.edf < 10 and np.std(fit.predict(link=True) - np.sin(6 * X)) < 0.6
+
+
+def test_robust_counts_a_noisy_stretch_but_not_a_burst(rng):
+    truth, wild = np.sin(6 * X), rng.random(400) < 0.05
+    uneven = rng.normal(truth, 0.02 + X**3)
+    fit = tk.smooth_points(X, uneven + 12 * wild, k=8, robust=True)
+    plain = tk.smooth_points(X[~wild], uneven[~wild], k=8)
+    assert_allclose(fit.fitted(), plain.predict(X), atol=0.12)
+    assert fit.scale > 0.6 * plain.scale
+    burst = rng.normal(truth, np.where(abs(X - 0.5) < 0.03, 20, 0.1))
+    assert_allclose(tk.smooth_points(X, burst, robust=True).fitted(), truth, atol=0.1)
