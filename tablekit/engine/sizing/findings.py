@@ -11,7 +11,8 @@ from tablekit._core.sources.source import Source
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
 from tablekit.engine.model import TensorModel, Usage
-from tablekit.engine.sizing.binning import Lattice, Ruler, binned, free_coefficients
+from tablekit.engine.sizing.binning import Lattice, binned, free_coefficients
+from tablekit.engine.sizing.ruler import Ruler
 from tablekit.engine.sizing.sizers import Axis, Sizer
 from tablekit.engine.sizing.spectrum import SIGNIFICANT, Correlation, Cycle, Spectrum
 from tablekit.terms.by import ByLevel, Multiplied

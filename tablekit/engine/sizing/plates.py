@@ -11,7 +11,7 @@ from tablekit._core.checks import Array
 from tablekit._core.threads import cached, interruptibly
 from tablekit.engine import solvers
 from tablekit.engine.model import Usage
-from tablekit.engine.sizing.binning import Ruler
+from tablekit.engine.sizing.ruler import Ruler
 from tablekit.engine.sizing.sizers import (
     GROW_AT,
     KNOTS,

@@ -10,7 +10,7 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
 from tablekit.engine.model import Usage
-from tablekit.engine.sizing.binning import Ruler
+from tablekit.engine.sizing.ruler import Ruler
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.bases import Basis, Cyclic, Factor, Placement, PSpline, Whittaker
 from tablekit.terms.tensor import Tensor
