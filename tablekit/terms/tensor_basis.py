@@ -1,13 +1,14 @@
 """The tensor product of some bases, evaluated on blocks."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from tablekit._core.checks import Array
-from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock
+from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock, WholeAxes
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import even_slices
+from tablekit._core.threads import cached, even_slices
 from tablekit._kernels import splines
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.axis_basis import AxisBasis
@@ -20,7 +21,8 @@ def layout_of(bases: Sequence[AxisBasis]) -> TensorLayout:
     return TensorLayout(*zip(*((basis.size, basis.band, basis.cyclic) for basis in bases)))
 
 
-class TensorBasis(NamedTuple):
+@dataclass(frozen=True)
+class TensorBasis:
     """Bases, and the coordinates of each axis's levels; None where blocks hold coordinates."""
 
     bases: Sequence[AxisBasis]
@@ -28,23 +30,30 @@ class TensorBasis(NamedTuple):
     derivative: Sequence[int] = ()
     fill: float = 0.0
 
+    def _along(self, axis: int, where: Any) -> Rows:
+        x = where if self.levels is None else self.levels[axis][where]
+        return self.bases[axis].rows(x, self.derivative[axis] if self.derivative else 0, self.fill)
+
     def rows(self, positions: Sequence[Any]) -> list[Rows]:
         """At level numbers or slices of them, or at coordinates."""
-        if self.levels is not None:
-            positions = [levels[where] for levels, where in zip(self.levels, positions)]
-        orders = self.derivative or [0] * len(self.bases)
-        return [b.rows(x, order, self.fill) for b, x, order in zip(self.bases, positions, orders)]
+        return [self._along(axis, where) for axis, where in enumerate(positions)]
 
     def runs(self, block: CodedBlock) -> Iterator[tuple[slice, list[Rows]]]:
         for part in even_slices(len(block.values), _RUN):
             yield part, self.rows([code[part] for code in block.codes])
 
+    @cached
+    def _memo(self) -> WholeAxes:
+        return WholeAxes([len(x) for x in self.levels or ()])
+
+    def _window(self, axis: int, squared: int, part: slice) -> tuple[slice, Rows]:
+        rows = self._along(axis, part)
+        return (rows.squared(self.bases[axis].band) if squared else rows).window()
+
     def windows(self, block: DenseBlock, squared: bool) -> tuple[tuple[slice, ...], list[Rows]]:
         """The part of a tensor that a block touches, and its rows there in memory order."""
-        rows = self.rows(block.place)
-        if squared:
-            rows = [own.squared(basis.band) for own, basis in zip(rows, self.bases)]
-        window, local = zip(*(own.window() for own in rows))
+        parts = enumerate(block.place)
+        window, local = zip(*(self._memo.get(self._window, a, squared, part) for a, part in parts))
         return window, list(local[:: -1 if block.flipped else 1])
 
     def values(self, coef: Array, block: Block) -> Array:

@@ -5,14 +5,16 @@ cell. Weights, exposures and offsets are float64 and finite wherever the value i
 first two are positive there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.typing import Sliceable
+
+Made = TypeVar("Made")
 
 _NARROW = 12  # rows shorter than this waste vector kernels
 _LIMITS = (
@@ -100,6 +102,22 @@ class CodedBlock(NamedTuple):
 
 
 Block = DenseBlock | CodedBlock
+
+
+class WholeAxes:
+    """Keeps what is worked out for a whole axis of a table, which block after block spans."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.shape, self.known = shape, dict[tuple[int, int], Any]()
+
+    def get(
+        self, make: Callable[[int, int, slice], Made], axis: int, kind: int, part: slice
+    ) -> Made:
+        if part.stop - part.start < self.shape[axis]:
+            return make(axis, kind, part)
+        if (axis, kind) not in self.known:
+            self.known[axis, kind] = make(axis, kind, part)
+        return cast(Made, self.known[axis, kind])
 
 
 def runs_down_columns(values: Array) -> bool:

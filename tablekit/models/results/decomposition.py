@@ -1,6 +1,7 @@
 """A smooth as its mean, its main effects and their interaction."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ def _sums(rows: list[Rows]) -> list[Array]:
 def decompose(
     coef: Array, positions: Positions, space: TensorBasis, filled: Callable[..., Any], workers: int
 ) -> Decomposition:
-    source, placed = positions.table._source, space._replace(fill=0.0)
+    source, placed = positions.table._source, replace(space, fill=0.0)
     everywhere = [slice(None)] * coef.ndim
 
     def sums(block: Block) -> list[Array]:
