@@ -70,7 +70,8 @@ def rows(const double[:] x, const double[::1] edges, const double[:, ::1] frames
     cdef double[:, ::1] values = np.empty((n, width))
     cdef Py_ssize_t i, j, piece, end, middle, n_edges = edges.shape[0]
     # Even buckets leave most points with one candidate, where bisection would wait on each load.
-    cdef Py_ssize_t n_buckets = min(32 * n_edges, n // 4) if 1 < n_edges < n // 4 else 1
+    cdef Py_ssize_t n_buckets = min(32 * n_edges, max(n // 4, n_edges))
+    n_buckets = n_buckets if 1 < n_edges < 8 * n else 1
     cdef Py_ssize_t[::1] below = np.zeros(n_buckets + 1, np.intp)
     cdef double low = edges[0] if n_buckets > 1 else 0
     cdef double scale = n_buckets / (edges[n_edges - 1] - low) if n_buckets > 1 else 0
