@@ -3,7 +3,9 @@
 Pair t is ``own[t]`` times row ``later[t]``, plus ``carried[t]`` times row ``earlier[t]``.
 """
 
+from libc.math cimport exp, fabs, fmod, log, rint, sqrt
 from libc.stdint cimport int32_t
+from libc.string cimport memset
 
 import numpy as np
 
@@ -21,13 +23,65 @@ cdef inline void add_scattered(const Py_ssize_t* places, const double* entries, 
             gram[low * band + offset] += (1 if offset else 2) * entries[p] * entries[q]
 
 
-cdef inline void add_run(const double* entries, Py_ssize_t count, double amount, double* gram,
-                         double* rhs, Py_ssize_t band) noexcept nogil:
+cdef struct Cubics:  # sums over pairs that lie between the same two knots
+    double gram[4][4]
+    double rhs[4]
+
+
+cdef inline void add_cubic(Cubics* sums, const double* later, const double* earlier, double own,
+                           double carried, double amount) noexcept nogil:
+    cdef double entries[4]
     cdef Py_ssize_t p, q
-    for p in range(count):
-        rhs[p] += amount * entries[p]
-        for q in range(p, count):
-            gram[p * band + q - p] += entries[p] * entries[q]
+    for p in range(4):
+        entries[p] = own * later[p] + carried * earlier[p]
+        sums.rhs[p] += amount * entries[p]
+    for p in range(4):
+        for q in range(4):
+            sums.gram[p][q] += entries[p] * entries[q]
+
+
+cdef inline double kept_across(double rho, double log_size, double step) noexcept nogil:
+    cdef double size = exp(step * log_size) if rho else 0
+    return -size if rho < 0 and fmod(rint(step), 2) else size
+
+
+def decay(double rho, const double[:] steps):
+    """The correlation across gaps. A negative one changes sign at each whole step."""
+    cdef double[::1] out = np.empty(steps.shape[0])
+    cdef double log_size = log(fabs(rho))
+    cdef Py_ssize_t t
+    with nogil:
+        for t in range(steps.shape[0]):
+            out[t] = kept_across(rho, log_size, steps[t])
+    return out.base
+
+
+def whitened(double rho, const double[::1] steps, const Py_ssize_t[::1] later):
+    """The rest of the pairs that give what is new in some rows. A series starts at a step of 0."""
+    cdef Py_ssize_t n = later.shape[0], t
+    cdef Py_ssize_t[::1] earlier = np.empty(n, np.intp)
+    cdef double[::1] own = np.empty(n), carried = np.empty(n)
+    cdef double log_size = log(fabs(rho)), step = 0, kept = 0, stretch = 1
+    with nogil:
+        for t in range(n):
+            if steps[later[t]] != step:
+                step = steps[later[t]]
+                kept = kept_across(rho, log_size, step) if step else 0
+                stretch = 1 / sqrt(1 - kept * kept)
+            earlier[t], own[t], carried[t] = later[t] - (step > 0), stretch, -kept * stretch
+    return earlier.base, own.base, carried.base
+
+
+def combined(const double[:, :] values, const Py_ssize_t[::1] later, const Py_ssize_t[::1] earlier,
+             const double[::1] own, const double[::1] carried):
+    """The pairs of each row's entries."""
+    cdef double[:, ::1] out = np.empty((values.shape[0], later.shape[0]))
+    cdef Py_ssize_t i, t
+    with nogil:
+        for i in range(values.shape[0]):
+            for t in range(later.shape[0]):
+                out[i, t] = own[t] * values[i, later[t]] + carried[t] * values[i, earlier[t]]
+    return out.base
 
 
 def band(const Py_ssize_t[::1] first, const double[:, ::1] values, const Py_ssize_t[::1] later,
@@ -40,15 +94,22 @@ def band(const Py_ssize_t[::1] first, const double[:, ::1] values, const Py_ssiz
     cdef Py_ssize_t width = values.shape[1], size = gram.shape[1], reach = gram.shape[2]
     cdef Py_ssize_t[::1] places = np.empty(2 * width, np.intp)
     cdef double[::1] entries = np.empty(2 * width)
-    cdef Py_ssize_t t, j, a, b, line
+    cdef Py_ssize_t n = later.shape[0], t = 0, j, q, a, b, line, place
+    cdef Cubics sums
     with nogil:
-        for t in range(later.shape[0]):
+        while t < n:
             a, b, line = later[t], earlier[t], lines[t]
-            if first[a] == first[b] and first[a] + width <= size:
-                for j in range(width):
-                    entries[j] = own[t] * values[a, j] + carried[t] * values[b, j]
-                add_run(&entries[0], width, amounts[t], &gram[line, first[a], 0],
-                        &rhs[line, first[a]], reach)
+            place = first[a]
+            if width == 4 and first[b] == place and place + 4 <= size:
+                memset(&sums, 0, sizeof(sums))
+                while t < n and lines[t] == line and first[later[t]] == place == first[earlier[t]]:
+                    add_cubic(&sums, &values[later[t], 0], &values[earlier[t], 0], own[t],
+                              carried[t], amounts[t])
+                    t += 1
+                for j in range(4):
+                    rhs[line, place + j] += sums.rhs[j]
+                    for q in range(j, 4):
+                        gram[line, place + j, q - j] += sums.gram[j][q]
                 continue
             for j in range(width):
                 places[j], places[width + j] = (first[a] + j) % size, (first[b] + j) % size
@@ -56,6 +117,7 @@ def band(const Py_ssize_t[::1] first, const double[:, ::1] values, const Py_ssiz
             for j in range(2 * width):
                 rhs[line, places[j]] += amounts[t] * entries[j]
             add_scattered(&places[0], &entries[0], 2 * width, &gram[line, 0, 0], size, reach)
+            t += 1
 
 
 def strips(const int32_t[:, ::1] firsts, const double[:, :, ::1] values,

@@ -14,7 +14,8 @@ from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.typing import Column
-from tablekit.engine.correlated.series import Series, decay, gathered, in_steps
+from tablekit._kernels.pairs import decay
+from tablekit.engine.correlated.series import Series, gathered, in_steps
 from tablekit.engine.least_squares import Settings
 from tablekit.models.gam.columns import find_column, read_column
 from tablekit.models.positions import Columns, Positions

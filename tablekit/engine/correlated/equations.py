@@ -10,8 +10,9 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.threads import cached
+from tablekit._kernels.pairs import decay
 from tablekit.engine.bordered.equations import BorderedGram
-from tablekit.engine.correlated.series import Pairs, Series, decay
+from tablekit.engine.correlated.series import Pairs, Series
 from tablekit.engine.correlated.sums import Summer
 from tablekit.engine.levels.gram import LevelsGram
 from tablekit.engine.solvers.protocol import AnyEquations
@@ -97,7 +98,7 @@ class Whitening:
         mixture = [(1.0, self._starts)]
         for step, (differences, later, earlier) in self._common.items():
             # (a - kb)² / (1 - k²) = k (a - b)² / (1 - k²) + (a² - k b²) / (1 + k)
-            kept = float(decay(rho, np.array(step)))
+            kept = float(decay(rho, np.array([step]))[0])
             mixture.append((kept / (1 - kept**2), differences))
             mixture += [(sign / (1 + kept), sums) for sign, sums in later]
             mixture += [(-sign * kept / (1 + kept), sums) for sign, sums in earlier]

@@ -12,6 +12,7 @@ from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
 from tablekit._core.threads import cached
+from tablekit._kernels import pairs as kernels
 
 
 class Pairs(NamedTuple):
@@ -27,8 +28,7 @@ class Pairs(NamedTuple):
 
     def of(self, values: Array) -> Array:
         """For observations along the last axis."""
-        later, earlier = values.take(self.later, -1), values.take(self.earlier, -1)
-        return np.asarray(self.own * later + self.carried * earlier)
+        return kernels.combined(np.atleast_2d(values), *self).reshape(*values.shape[:-1], -1)
 
 
 def gathered(source: Source, values: Callable[[Block], Array], workers: int) -> Array:
@@ -37,12 +37,6 @@ def gathered(source: Source, values: Callable[[Block], Array], workers: int) -> 
     for place, piece in source.map(lambda block: (block.place, values(block)), workers):
         out[place] = piece
     return out.ravel()
-
-
-def decay(rho: float, steps: Array) -> Array:
-    """The correlation across gaps. A negative one changes sign at each whole step."""
-    size = np.exp(steps * math.log(abs(rho))) if rho else 0 * steps
-    return size if rho >= 0 else np.where(np.rint(steps) % 2, -size, size)
 
 
 def in_steps(gaps: Array, latest: float) -> Array:
@@ -94,6 +88,14 @@ class Series:
             return steps[:1], np.array([len(steps)])
         return np.unique(steps, return_counts=True)
 
+    @cached
+    def _few_gaps(self) -> tuple[Array, Array]:
+        """Like `gaps`, with neighbouring ones merged."""
+        steps, counts = self.gaps
+        firsts = np.arange(0, len(steps), 1 + len(steps) // 256)
+        totals = np.add.reduceat(counts, firsts)
+        return np.add.reduceat(steps * counts, firsts) / totals, totals
+
     def changes(self, column: int) -> bool:
         """Whether a coordinate does, within any series."""
         x = self.codes[column]
@@ -126,21 +128,17 @@ class Series:
     def whitened(self, rho: float, rows: Array | None = None) -> Pairs:
         """What is new in some observations, or in all, scaled to the errors' own variance."""
         rows = np.arange(len(self)) if rows is None else rows
-        steps = self.steps[rows]
-        follows = steps > 0
-        kept = decay(rho, steps) * follows
-        own = 1 / np.sqrt(1 - kept**2)
-        return self.pairs(rows, rows - follows, own, -kept * own)
+        return self.pairs(rows, *kernels.whitened(rho, self.steps, rows))
 
     def logdet(self, rho: float) -> float:
         """Of the correlation matrix."""
         steps, counts = self.gaps
-        return float(counts @ np.log1p(-(decay(rho, steps) ** 2)))
+        return float(counts @ np.log(1 - kernels.decay(rho**2, steps)))
 
     def worth(self, rho: float) -> float:
         """How many gaps of one step would say as much about rho as these do."""
-        (steps, counts), rho = self.gaps, max(abs(rho), 1e-6)  # infinite at zero, for short gaps
-        kept = decay(rho, steps) ** 2
+        (steps, counts), rho = self._few_gaps, max(abs(rho), 1e-6)  # short gaps: infinite at 0
+        kept = kernels.decay(rho**2, steps)
         return float(counts @ (steps**2 * kept / (1 - kept))) * (1 - rho**2) / rho**2
 
     def error(self, rho: float) -> float:
