@@ -39,9 +39,9 @@ class Placement(NamedTuple):
     places: Array | None = None  # as in `AxisBasis`, if they were saved
 
 
-def _check_k(k: int | None, least: int) -> None:
-    if k is not None:
-        checks.integer("k", k, least)
+def _set_k(spec: Cubic | Cyclic | PSpline, least: int) -> None:
+    if spec.k is not None:  # as Python's own integer, which products of sizes cannot overflow
+        vars(spec)["k"] = checks.integer("k", spec.k, least)
 
 
 def _increasing(spec: Basis, name: str, least: int, most: float = np.inf) -> Array:
@@ -182,7 +182,7 @@ class Cubic:
     bounds: Column = None
 
     def __post_init__(self) -> None:
-        _check_k(self.k, 2)
+        _set_k(self, 2)
         if self.knots is not None:
             _set_knots(self, 2)
         _set_bounds(self)
@@ -306,7 +306,7 @@ class Cyclic:
     knots: Column = None
 
     def __post_init__(self) -> None:
-        _check_k(self.k, 3)
+        _set_k(self, 3)
         start, end = map(float, _increasing(self, "period", 2, 2))
         vars(self)["period"] = start, end
         if self.knots is not None:
@@ -360,7 +360,7 @@ class PSpline:
 
     def __post_init__(self) -> None:
         checks.integer("order", self.order, 1)
-        _check_k(self.k, checks.integer("degree", self.degree, 0) + 1)
+        _set_k(self, checks.integer("degree", self.degree, 0) + 1)
         _set_bounds(self)
 
     def _sizes(self, distinct: int) -> tuple[int, int]:

@@ -160,3 +160,8 @@ def test_a_narrow_hill_is_found_beyond_the_pilot(rng):
     y = rng.normal(truth, 0.1)
     errors = [np.std(tk.smooth_points(x, y, k=k).fitted() - truth) for k in (None, 57)]
     assert errors[0] < 1.05 * errors[1]
+
+
+def test_k_may_be_numpys_integers(rng):
+    y = rng.normal(size=(9, 8, 7))
+    assert tk.smooth_table(y, k=np.array([7, 7, 7], np.int8)).coef.shape == (7, 7, 7)
