@@ -107,7 +107,11 @@ class LeastSquares:
         return bool(self.model.tied.any()) and not self.settings.family.known_scale
 
     def search(
-        self, equations: AnyEquations, earlier: Solution | None = None, slack: float = 1.0
+        self,
+        equations: AnyEquations,
+        earlier: Solution | None = None,
+        slack: float = 1.0,
+        solver: Solver | None = None,
     ) -> Search:
         model, log_range = self.model, self.model.log_range(equations)
         wanted, scale = model.wanted, self.least_scale or None
@@ -119,7 +123,7 @@ class LeastSquares:
             wanted = np.where(model.tied, scale * wanted, wanted)
         criterion = self.criterion(equations, scale)
         return Search(
-            solver=self.solver(equations, earlier),
+            solver=solver or self.solver(equations, earlier),
             criterion=criterion,
             lam=model.capped(wanted, log_range),
             log_range=log_range,
@@ -128,10 +132,23 @@ class LeastSquares:
             starts=model.starts(equations, criterion.known_scale),
         )
 
+    def _by_iteration(self, equations: AnyEquations) -> Selected | None:
+        """In the banded solver's place, if a few steps settle it."""
+        settings = self.settings
+        usual = (settings.solver, settings.method) == ("auto", "reml") and settings.tol >= TOL
+        if not (usual and self.solver_name == "banded" and settings.correlation is None):
+            return None
+        if not (solver := self.model.quicker_than_banded(equations, self.workers, settings.seed)):
+            return None
+        found = self.search(equations, solver=solver).run(min(settings.max_iter, 8))
+        return found if found.converged and found.solution.solved else None
+
     def select(
         self, equations: AnyEquations, start: Solution | None = None, thorough: bool = True
     ) -> Selected:
         """The whole choice of `lam`, for weights that will not change."""
+        if quick := self._by_iteration(equations):
+            return quick
         max_iter = self.settings.max_iter
         lam = start.lam if start else None
         selected = self.search(equations, start).run(max_iter, lam, thorough)

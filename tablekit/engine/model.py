@@ -96,6 +96,12 @@ class Model(Generic[Gram]):
         """One that knows nothing of shapes."""
         raise NotImplementedError
 
+    def quicker_than_banded(
+        self, equations: Equations[Gram], workers: int, seed: int
+    ) -> Solver | None:
+        """One that may choose `lam` as well as the banded solver, to the usual tolerance."""
+        return None
+
     def solver(self, name: str, equations: Equations[Gram], workers: int, seed: int) -> Solver:
         solver = self.free_solver(name, equations, workers, seed)
         if self.inequalities is None:
@@ -236,6 +242,13 @@ class TensorModel(Model[TensorGram]):
         self, name: str, equations: Equations[TensorGram], workers: int, seed: int
     ) -> Solver:
         return solvers.SOLVERS[name](equations, self.structure, workers, seed)
+
+    def quicker_than_banded(
+        self, equations: Equations[TensorGram], workers: int, seed: int
+    ) -> Solver | None:
+        if self.inequalities is None and np.isnan(self.wanted[self.structure.axes]).all():
+            return solvers.quicker_than_banded(equations, self.structure, workers, seed)
+        return None
 
     def evaluator(self, coef: Array) -> Writer:
         return partial(self.space.write, coef)

@@ -127,3 +127,15 @@ def test_the_stand_in_finds_as_low_a_valley_as_a_scan(monkeypatch, rng, bases):
     found = scores()
     monkeypatch.setattr(BandedSolver, "has_stand_in", False)
     assert (found < scores() + 0.01).all()
+
+
+def test_few_holes_are_solved_by_iteration_and_still_have_exact_errors(rng):
+    y = rng.normal(np.outer(np.sin(np.linspace(0, 30, 120)), np.cos(np.linspace(0, 20, 110))), 0.3)
+    y[rng.random(y.shape) < 0.05] = np.nan
+    fit, exact = (tk.smooth_table(y, k=55, solver=name) for name in ("auto", "banded"))
+    assert "_solution" not in vars(fit) and not fit.approximate
+    assert fit.edf == pytest.approx(exact.edf, rel=2e-3)
+    assert np.abs((fit.fitted() - exact.fitted()) / exact.standard_error()).max() < 0.01
+    given = tk.smooth_table(y, k=55, lam=fit.lam)
+    errors = (one.standard_error() / one.scale**0.5 for one in (fit, given))
+    assert_allclose(*errors, rtol=1e-9)

@@ -4,11 +4,13 @@ import math
 
 from tablekit._core import checks
 from tablekit._core.refusals import refuse_if
+from tablekit.engine.equations import Equations
 from tablekit.engine.solvers.banded import BandedSolver
 from tablekit.engine.solvers.diagonal import DiagonalSolver
 from tablekit.engine.solvers.iterative import IterativeSolver
 from tablekit.engine.solvers.protocol import Request
 from tablekit.engine.solvers.tensor import TensorSolver
+from tablekit.engine.tensor_equations import TensorGram
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.tensor_penalty import TensorPenalty
 
@@ -17,6 +19,7 @@ SOLVERS: dict[str, type[TensorSolver]] = {
 }
 # An exact answer is worth this many operations in one factorisation, whatever else is faster.
 _EXACT_FLOPS = 6e9
+_QUICK_FLOPS = 5e7  # below which a factorisation takes no longer than the steps of one solve
 _CURE = "lower k, or smooth fewer axes"
 
 
@@ -37,6 +40,17 @@ def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:
     needed = min(_values_needed(name, layout) for name in names)
     leaner = _values_needed("iterative", layout) < needed
     checks.require_memory(needed, what, "pass solver='iterative', " * leaner + _CURE)
+
+
+def quicker_than_banded(
+    equations: Equations[TensorGram], penalty: TensorPenalty, workers: int, seed: int
+) -> IterativeSolver | None:
+    """Where the data are so like a complete table that a few probes give the traces closely."""
+    if len(penalty.axes) < 2 or penalty.layout.flops < _QUICK_FLOPS:
+        return None
+    solver = IterativeSolver(equations, penalty, workers, seed)
+    solver.noise = 0.004
+    return solver if solver.is_very_even and solver.coverage > 0.99 else None
 
 
 def choose(request: Request, complete: bool, penalty: TensorPenalty) -> str:

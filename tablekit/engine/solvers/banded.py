@@ -41,8 +41,7 @@ class BandedSolver(GramSolver):
     @property
     def has_stand_in(self) -> bool:
         worth = self.penalty.layout.flops > _WORTH_A_STAND_IN and super().has_stand_in
-        # Its complexity is out by about this share at a light `lam`, and could hide a valley.
-        return worth and self.unevenness < 0.05
+        return worth and self.is_very_even  # or it could hide a valley
 
     @property
     def limit(self) -> float:

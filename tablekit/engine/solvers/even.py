@@ -48,6 +48,11 @@ class GramSolver(TensorSolver):
         return self.unevenness < 0.5
 
     @property
+    def is_very_even(self) -> bool:
+        """The stand-in's complexity is out by about this share at a light `lam`."""
+        return self.unevenness < 0.05
+
+    @property
     def has_stand_in(self) -> bool:
         return len(self.penalty.axes) > 1 and self.is_even
 

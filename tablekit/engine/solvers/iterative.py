@@ -35,6 +35,7 @@ Goal = Callable[[Array], Array | float]  # for the squared errors as energies, g
 class IterativeSolver(GramSolver):
     name = "iterative"
     exact = False
+    noise = 0.03  # in its solutions' traces
     guess: tuple[Array, Array] | None = None  # some `lam`, and amounts from which solves start
     probed: tuple[Array, Array] | None = None  # some `lam`, and its traces over those of even data
     gaps = False  # whether the diagonal has failed as a preconditioner
@@ -105,14 +106,13 @@ def _iterate(
 
 
 class IterativeSolution(TensorSolution):
-    noise = 0.03
     stalled = False
     EXACT_VARIANCES = 128  # places up to which one solve each costs less than sampling
 
     def __init__(self, solver: IterativeSolver, lam: Array) -> None:
         heavy = solver.penalty.log_range(solver.equations.weight)[1]
         super().__init__(solver, np.minimum(lam, np.exp(heavy + ABOVE)))
-        self.solver, self.density = solver, solver.density
+        self.solver, self.density, self.noise = solver, solver.density, solver.noise
         self.penalties = self.spectrum.total.reshape(-1, 1)
         # Without a penalty on every axis, only a factorisation shows whether the data suffice.
         self.by_diagonal = solver.is_even and not solver.gaps and self.active == self.penalty.axes

@@ -90,12 +90,13 @@ class ModelFit(Fit):
             solver=fitted.solver,
             **fields,
         )
-        vars(fit)["_solution"] = solution
+        if solution.exact or fit.approximate:
+            vars(fit)["_solution"] = solution
         return fit
 
     @cached
     def _solution(self) -> Solution:
-        """The factorisation, which a saved fit makes again."""
+        """The factorisation, unless the fit made it."""
         model, equations = self._model, self._equations
         with serial_blas:
             solver = model.solver(self.solver, equations, self._threads, self._settings.seed)
