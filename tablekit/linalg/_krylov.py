@@ -105,5 +105,6 @@ def leading_eigenvectors(
             fresh = np.linalg.qr((fresh - fresh @ basis.T @ basis).T)[0].T
         basis, images = np.vstack([basis, fresh]), np.vstack([images, apply(fresh)])
         # eigh reads the lower triangle only.
-        projected = np.vstack([np.pad(projected, ((0, 0), (0, len(fresh)))), fresh @ images.T])
+        known, projected = projected, np.zeros((len(basis), len(basis)))
+        projected[: len(known), : len(known)], projected[len(known) :] = known, fresh @ images.T
     return values[:count], leading, False
