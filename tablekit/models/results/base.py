@@ -24,6 +24,7 @@ from tablekit.engine.least_squares import AnyModel, Settings
 from tablekit.engine.model import Writer
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
 from tablekit.models.positions import Positions, points_source
+from tablekit.models.results import intervals
 from tablekit.models.results.likelihood import Likelihood
 from tablekit.models.results.observations import SIZE, Box, Observations, sample_rows
 from tablekit.terms.coordinates import Scale
@@ -297,58 +298,25 @@ class ModelFit(Fit):
         self, positions: Positions, level: float, kind: str, derivative: PerAxis, link: bool
     ) -> tuple[Labelled, Labelled]:
         tail = (1 - checks.probability("level", level)) / 2
-        if checks.choice("kind", kind, ("mean", "observation")) == "mean":
-            bounds = self._bounds_of_mean(positions, tail, derivative, link)
-        elif any(self._orders(derivative)) or (link and not self._family.linear):
+        family, sloped = self._family, any(self._orders(derivative))
+        of_mean = checks.choice("kind", kind, ("mean", "observation")) == "mean"
+        if not of_mean and (sloped or (link and not family.linear)):
             raise ValueError("kind='observation' is on the scale of the data, with no derivative")
+        if sloped and not (link or family.linear):
+            raise ValueError("a derivative has an interval on the link scale only; pass link=True")
+        centre = self._means(positions, derivative, of_mean)
+        errors = self._errors(positions, derivative, of_mean)
+        if of_mean:
+            bounds = intervals.of_mean(
+                centre, errors, tail, None if link or family.linear else family
+            )
         else:
-            bounds = self._bounds_of_observation(positions, tail)
+            bounds = intervals.of_observation(centre, errors, tail, family, self.scale)
         low, high = (self._filled(positions, write) for write in bounds)
         return (
             self._described(low, positions, derivative, link),
             self._described(high, positions, derivative, link),
         )
-
-    def _bounds_of_mean(
-        self, positions: Positions, tail: float, derivative: PerAxis, link: bool
-    ) -> list[Writer]:
-        from scipy.special import ndtri
-
-        family, plain = self._family, link or self._family.linear
-        if not plain and any(self._orders(derivative)):
-            raise ValueError("a derivative has an interval on the link scale only; pass link=True")
-        centre, error = (
-            self._means(positions, derivative, True),
-            self._errors(positions, derivative, True),
-        )
-
-        def bound(reach: float) -> Writer:
-            def write(block: Block, out: Array) -> None:
-                centre(block, out)
-                out += reach * Source.piece(error, block)
-                if not plain:
-                    out[...] = family.mean(out)
-
-            return write
-
-        return [bound(ndtri(tail)), bound(-ndtri(tail))]
-
-    def _bounds_of_observation(self, positions: Positions, tail: float) -> list[Writer]:
-        """The family's quantiles, with the variance of the fitted mean added to its own."""
-        family, scale = self._family, self.scale
-        means, errors = self._means(positions, None, False), self._errors(positions, None, False)
-
-        def bound(level: float) -> Writer:
-            def write(block: Block, out: Array) -> None:
-                means(block, out)
-                with np.errstate(all="ignore"):
-                    noise = family.variance(out) / (1 if block.weights is None else block.weights)
-                    variance = scale * noise + Source.piece(errors, block) ** 2
-                    out[...] = family.quantile(level, out, variance, block)
-
-            return write
-
-        return [bound(tail), bound(1 - tail)]
 
     def _sample(self, positions: Positions, size: int, link: bool, rng: Seed) -> Array:
         source, size = positions.table._source, checks.integer("size", size, 1)
