@@ -74,6 +74,20 @@ class Modes(NamedTuple):
     inverse: Array | None = None
 
 
+def _singular(matrix: Array, squared: bool) -> tuple[Array, Array]:
+    """The values, falling, and right vectors of a tall matrix.
+
+    It is quicker to take the large ones from the `squared` matrix, at 100 times the rounding.
+    """
+    if not squared:
+        return np.linalg.svd(matrix, False)[1:]
+    values, vectors = np.linalg.eigh(matrix.T @ matrix)
+    count = np.searchsorted(values, 1e-4 * values[-1])
+    small, turn = _singular(matrix @ vectors[:, :count], False)
+    singular = np.append(np.sqrt(values[count:][::-1]), small)
+    return singular, np.vstack([vectors.T[count:][::-1], turn @ vectors.T[:count]])
+
+
 def modes_of(root: Array, mass: Array, nullity: int | None = None) -> Modes:
     """From a square root of S, which keeps the small values that S itself would lose."""
     from scipy.linalg import lapack
@@ -85,9 +99,7 @@ def modes_of(root: Array, mass: Array, nullity: int | None = None) -> Modes:
     whitening = lapack.dtrtri(lower, lower=1)[0]
     scaled = np.zeros((max(size, len(root)), size))
     np.matmul(root, whitening.T, out=scaled[: len(root)])
-    _, singular, turn = np.linalg.svd(
-        np.linalg.qr(scaled, "r") if len(scaled) > size > 50 else scaled, False
-    )
+    singular, turn = _singular(scaled, squared=nullity is not None and size > 40)
     if nullity is None:
         nullity = int(np.count_nonzero(singular <= size * checks.EPS * singular[0]))
     if nullity < size and singular[size - nullity - 1] < 1e-9 * singular[0]:
