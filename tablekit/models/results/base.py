@@ -18,7 +18,7 @@ from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._core.table import Table
 from tablekit._core.threads import cached, serial_blas
-from tablekit._core.typing import Labelled, PerAxis, Seed, TableLike, Writable
+from tablekit._core.typing import Labelled, PerAxis, Seed, Sliceable, TableLike, Writable
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import AnyModel, Settings
 from tablekit.engine.model import Writer
@@ -201,16 +201,27 @@ class ModelFit(Fit):
             table._with("exposure", exposure)._with("offset", offset), positions.levels
         )
 
-    def _filled(self, positions: Positions, write: Writer, out: Writable | None = None) -> Labelled:
+    def _written(
+        self, positions: Positions, write: Writer, out: Writable | None = None
+    ) -> Sliceable:
         table = positions.table
         if not table._source.size:
-            return table._labelled(np.empty(0))
+            return np.empty(0)
         if out is not None:
             table = table._guarding(self._inputs)
         with table._naming_cells(), serial_blas if self._uses_blas else nullcontext():
             # The more terms a row has, the fewer rows are worth a thread.
             cells = BLOCK // min(len(self._model.terms), 16)
-            return table._labelled(table._source.fill(write, self._threads, out, cells))
+            return table._source.fill(write, self._threads, out, cells)
+
+    def _filled(self, positions: Positions, write: Writer, out: Writable | None = None) -> Labelled:
+        return positions.table._labelled(self._written(positions, write, out))
+
+    def _once(self, positions: Positions, write: Writer) -> Writer:
+        """A writer that copies what this one has written, unless results are lazy."""
+        if not isinstance(known := self._written(positions, write), np.ndarray):
+            return write
+        return lambda block, out: np.copyto(out, known[block.place])
 
     def _described(
         self, result: Labelled, positions: Positions, derivative: PerAxis, link: bool
@@ -305,7 +316,7 @@ class ModelFit(Fit):
         if sloped and not (link or family.linear):
             raise ValueError("a derivative has an interval on the link scale only; pass link=True")
         centre = self._means(positions, derivative, of_mean)
-        errors = self._errors(positions, derivative, of_mean)
+        errors = self._once(positions, self._errors(positions, derivative, of_mean))
         if of_mean:
             bounds = intervals.of_mean(
                 centre, errors, tail, None if link or family.linear else family
