@@ -1,6 +1,6 @@
 """Fitting a model at the sizes that its residuals call for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -90,11 +90,12 @@ class _Growth:
         ]
         return any(grown)
 
-    def _leave_pilot(self) -> bool:
+    def _leave_pilots(self, doubted: Iterable[Sizer]) -> bool:
         """What a pilot's residuals show is first put down to its size."""
-        if left := self.sizers[0].leave_pilot():
+        left = [sizer.leave_pilot() for sizer in doubted]
+        if any(left):
             self.fitted = self._fit(self.settings)
-        return left
+        return any(left)
 
     def _trim(self, found: Finding) -> bool:
         """Returns whether a smaller basis was taken."""
@@ -112,11 +113,11 @@ class _Growth:
         correlated, futile = list[Remainder](), False
         for turn in range(1, _ROUNDS + 1):
             if self.open and not self.freed and self.is_dispersed():
-                if self._leave_pilot():
+                if self._leave_pilots(self.sizers):
                     continue
                 self.take(self.given.dispersed())
             findings = self.examiner.findings(self.fitted, self.settings)
-            if not findings[0].is_plain and self._leave_pilot():
+            if self._leave_pilots(s for s, one in zip(self.sizers, findings) if not one.is_plain):
                 continue
             correlated += (new := remains.correlations(findings))
             short = [] if futile else remains.details(self.sizers, findings)

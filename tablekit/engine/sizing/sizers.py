@@ -12,6 +12,7 @@ from tablekit._core.threads import cached
 from tablekit.engine.model import Usage
 from tablekit.engine.sizing.ruler import Ruler
 from tablekit.linalg._tensor import TensorLayout
+from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Basis, Cyclic, Factor, Placement, PSpline, Whittaker
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
@@ -20,7 +21,9 @@ GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more, whi
 NEARLY_ALL = 0.85  # and at this share, a cap is worth a warning
 _TRIM_TO = 0.6  # of the freedom that a penalty leaves: the modes that it hardly shrinks
 _CHEAP = 6e9  # operations in a banded factorisation
-_QUICK = 1e6  # and as many as cost less than the rest of a small fit
+_PILOT = 6  # times fewer coefficients
+_QUICK = 120  # of those, whose search costs no more than the rest of a small fit
+_FEW = 20  # knots along an axis, which most curves do not outgrow
 KNOTS = 2.0  # for each half wave that a spline follows well
 _MOST = 2e6  # coefficients
 _LONGEST = 1500  # an axis that is smoothed together with another
@@ -157,16 +160,18 @@ class TensorSizer(Sizer):
         self.open = [axis for axis, (least, most) in enumerate(self.limits) if least < most]
         self.longest = _MOST if sum(not isinstance(s, Factor) for s in specs) == 1 else _LONGEST
         self.grown: set[int] = set()
+        self.bases: dict[tuple[int, int], AxisBasis] = {}  # the latest, by axis and size
         sizes = [least for least, _ in self.limits]
         self.budget = budget() if self.open else Budget(0)
         if self.open:
             # Start large: a small basis cannot see the fine wave that would call for a larger one.
             flops = min(max(2000.0 * self.budget.n_obs, 1e8), 1e9)
             most = min(self.budget.n_obs / 2, self.budget.first, self.budget.most)
-            first = partial(self._largest, sizes, dict.fromkeys(self.open, 1000), most)
-            sizes = first(flops)
-            if self.budget.pilot and (flops := planned_layout(specs, sizes).flops / 24) > _QUICK:
-                self.after_pilot, sizes = sizes, first(flops)
+            within = partial(self._largest, sizes, dict.fromkeys(self.open, 1000))
+            sizes = within(most, flops)
+            least = _FEW ** len(self.open) if most == self.budget.first else _QUICK  # if dense
+            if self.budget.pilot and (pilot := math.prod(sizes) / _PILOT) >= least:
+                self.after_pilot, sizes = sizes, within(pilot, flops)
         self._compile(sizes)
 
     def _compile(self, sizes: Sequence[int]) -> None:
@@ -175,9 +180,11 @@ class TensorSizer(Sizer):
         self.term = self._term(sizes)
 
     def _term(self, sizes: Sequence[int]) -> Tensor:
-        bases = [
-            spec._compile(k, axis) for spec, k, axis in zip(self.specs, sizes, self.placements)
-        ]
+        # An axis that keeps its size keeps its modes, which are slow to find.
+        known = [self.bases.get(pair) for pair in enumerate(sizes)]
+        parts = zip(known, self.specs, sizes, self.placements)
+        bases = [own or spec._compile(k, axis) for own, spec, k, axis in parts]
+        self.bases = dict(zip(enumerate(sizes), bases))
         return Tensor(self.name, self.columns, bases)
 
     def _largest(

@@ -131,7 +131,9 @@ class Builder:
         keys: Sequence[Hashable],
         scales: Sequence[Scale],
         workers: int,
+        robust: bool,
     ) -> None:
+        self.robust = robust
         self.requests, self.source, self.keys, self.workers = requests, source, keys, workers
         self.scales = dict(zip(keys, scales))
         self.nesting = Nesting(source, keys, workers, {})
@@ -166,7 +168,7 @@ class Builder:
         share = self.n_smooths * copies
         n_obs = max(self.n_obs / share, min(2 * _FIRST_EACH, self.n_obs / copies))
         first = max(_FIRST_TOTAL / share, _FIRST_EACH)
-        return Budget(n_obs, first, max(MOST_DENSE / copies, first))
+        return Budget(n_obs, first, max(MOST_DENSE / copies, first), not self.robust)
 
     def levels(self, name: str, keys: Sequence[Hashable]) -> Levels:
         """Of those of the keys that are labels."""
