@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, Generic, TypeVar
 
 from tablekit._core import checks
@@ -122,6 +123,11 @@ def interruptibly(function: Callable[[], Result]) -> Result:
 def run_all(function: Callable[[Task], object], tasks: Sequence[Task], workers: int) -> None:
     for _ in ordered_map(function, tasks, workers):
         pass
+
+
+def slices_of(sizes: Iterable[int]) -> list[slice]:
+    """End to end, from zero."""
+    return [slice(*pair) for pair in pairwise(accumulate(sizes, initial=0))]
 
 
 def even_slices(n: int, size: int) -> list[slice]:

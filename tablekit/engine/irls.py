@@ -154,7 +154,7 @@ def fit_model(
 
         selected, family = keeping_sound_cells(source, fitter, first.lam, resisted)
     else:
-        list(source.map(lambda block: family.check(block, model.response), workers))
+        family.check_all(source, model.response, workers)
         first = fitter.rough_fit(source.through(family.start, weighted=True))
         selected, family = _reweighted(source, fitter, first, family)
     return _finished(source, fitter, selected, family, first.equations.n_obs)

@@ -41,7 +41,7 @@ def analyse(
     from scipy import special
 
     family = Gaussian() if model.family.linear else model.family.frozen()
-    data = data.without_levels(list(map(np.isinf, model.mains.effects)))
+    data = data.where_finite(model.mains.effects)
     design = Design.of(data)
     levels = design.levels
     axes = _axes_with_effects(model)

@@ -113,7 +113,7 @@ def bilinear(
         raise ValueError("a smooth fit's penalties take the place of ridge; leave ridge out")
     with table._naming_cells(), serial_blas, reporting(progress, "bilinear") as tick:
         if any(chosen):
-            list(data.source.map(lambda block: options.family.check(block, "table"), data.workers))
+            options.family.check_all(data.source, "table", data.workers)
             mains, names = MAINS[main], list(map(table._axes.title, (0, 1)))
             zeros = [] if options.family.linear else levels_of_zeros(data, mains, chosen)
             found = of_main_effects(

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
 from tablekit._core.fit import frozen
-from tablekit._core.losses.loss import RESIDUAL_KINDS
+from tablekit._core.losses.loss import needs_weights
 from tablekit._core.threads import serial_blas
 from tablekit._core.typing import Labelled, TableLike, Writable
 from tablekit.tables import main_effects
@@ -239,7 +238,7 @@ class TableFit(Inference):
         by position. The other arguments are those of `fitted`. A saved fit needs `data`.
         """
         data, kind = (None, data) if isinstance(data, str) else (data, kind)
-        weighted = checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
+        weighted = needs_weights(kind)
         table = self._data(data, exposure, weighted)
         source = table._source
         write = self._model.residual_writer(source.shape, source.long, kind)

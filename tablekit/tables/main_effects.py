@@ -55,7 +55,7 @@ def solve(data: Data, options: Options, tick: Callable[[], None] = lambda: None)
     with serial_blas:
         if family.least_squares and not any(random):
             return _by_least_squares(data, options, tick)
-        list(source.map(lambda block: family.check(block, "table"), data.workers))
+        family.check_all(source, "table", data.workers)
         design = Design.of(data)
         plain = family.counts and not family.tunes and not any(random) and source.ndim == 2
         # Rows and columns that are well filled soon agree, and no cell need then be held.
@@ -98,7 +98,7 @@ def _infinite_effects(data: Data, family: Loss, fixed: Sequence[bool]) -> list[A
     effects = [np.zeros(n) for n in data.source.shape]
     binomial, axes = isinstance(family, Binomial), np.flatnonzero(fixed).tolist()
     while family.counts or binomial:
-        rest, found = data.without_levels(list(map(np.isinf, effects))), False
+        rest, found = data.where_finite(effects), False
         for end, effect in [(0.0, -np.inf), (1.0, np.inf)][: 1 + binomial]:
             sums = rest.sums(Terms.none(len(effects), end), axes, totals=True)
             if not sums.deviance:
@@ -122,7 +122,7 @@ def _by_engine(data: Data, design: Design, options: Options, tick: Callable[[], 
     random = options.random or [False] * len(shape)
     infinite = _infinite_effects(data, family, [not one for one in random])
     if any(effect.any() for effect in infinite):
-        design = Design.of(data := data.without_levels(list(map(np.isinf, infinite))))
+        design = Design.of(data := data.where_finite(infinite))
     tol = TOL if options.tol is None else options.tol
     settings = Settings(family=family, tol=tol, max_iter=options.max_iter)
     found = linear.fit_additive(

@@ -155,7 +155,7 @@ def evidence(
 
 
 def _without_levels_of_zeros(data: Data, options: Options) -> Data:
-    list(data.source.map(lambda block: options.family.check(block, "table"), data.workers))
+    options.family.check_all(data.source, "table", data.workers)
     if not Design.of(data).mean:
         raise ValueError("every count in table is zero, so there are no rates to fit")
     # Such a level shows no interaction, whichever term of the model takes it to zero.

@@ -116,6 +116,10 @@ class Data(NamedTuple):
     def through(self, change: Callable[[Block], Block], weighted: bool = False) -> "Data":
         return Data(self.source.through(change, weighted), self.workers)
 
+    def where_finite(self, effects: Sequence[Array]) -> "Data":
+        """Without the levels whose effects are infinite."""
+        return self.without_levels(list(map(np.isinf, effects)))
+
     def without_levels(self, dropped: Sequence[Array]) -> "Data":
         """With the marked levels missing."""
         if not any(marks.any() for marks in dropped):

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.losses.links import Identity, Link
 from tablekit._core.sources.blocks import Block
@@ -30,6 +31,11 @@ class Fitting(NamedTuple):
     edf: float
     n_iter: int
     workers: int
+
+
+def needs_weights(kind: str) -> bool:
+    """For residuals of a kind, which is checked."""
+    return checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
 
 
 def present_sum(values: Array, block: Block) -> float:
@@ -82,6 +88,9 @@ class Loss:
 
     def check(self, block: Block, argument: str) -> None:
         """Refuse responses that the family cannot have."""
+
+    def check_all(self, source: Source, argument: str, workers: int) -> None:
+        list(source.map(lambda block: self.check(block, argument), workers))
 
     def guess(self, block: Block) -> Array:
         """Means near the data and inside the family's range."""

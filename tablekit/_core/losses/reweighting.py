@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 
-_MEMORY = 6  # steps that extrapolation looks back on
+MEMORY = 6  # steps that extrapolation looks back on
 
 
 class Proposal(NamedTuple):
@@ -67,7 +67,7 @@ def reweight(
             point, history = proposal.point, []
             deviance, working = problem.linearise(point)
             continue
-        history = [*history[1 - _MEMORY :], (proposal.point, proposal.point - point)]
+        history = [*history[1 - MEMORY :], (proposal.point, proposal.point - point)]
         # Newton's own convergence beats extrapolation, so that waits until progress is slow.
         slow = slow or (n_iter > 2 and proposal.gain > 0.02 * last_gain)
         # A gain that follows a change of the penalty says nothing of the rate.
@@ -75,7 +75,7 @@ def reweight(
         allowed = (
             objective * (1 + 1e-11) + problem.rounding + 0.1 * (objective * problem.rounding) ** 0.5
         )
-        for candidate in _candidates(point, history, slow and proposal.settled, reach):
+        for candidate in candidates(point, history, slow and proposal.settled, reach):
             deviance, working = problem.linearise(candidate)
             if deviance + problem.penalty(candidate) <= allowed:
                 point = candidate
@@ -86,7 +86,7 @@ def reweight(
     return Outcome(point, False, max_iter)
 
 
-def _candidates(
+def candidates(
     point: Array, history: list[tuple[Array, Array]], extrapolate: bool, reach: float
 ) -> Iterator[Array]:
     """Points to try, boldest first: Anderson's extrapolation, the step, then its halves."""

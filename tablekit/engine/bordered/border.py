@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
+from tablekit._core.threads import cached, slices_of
 from tablekit.terms.term import Term, TermModes
 
 
@@ -32,8 +31,7 @@ class Border:
 
     @classmethod
     def of(cls, terms: Sequence[Term], lam: Array) -> "Border":
-        ends = accumulate((term.size for term in terms), initial=0)
-        parts = [(slice(*pair), term.modes) for pair, term in zip(pairwise(ends), terms)]
+        parts = list(zip(slices_of(term.size for term in terms), (term.modes for term in terms)))
         roughness, first = np.zeros((len(lam), sum(term.size for term in terms))), 0
         for part, modes in parts:
             roughness[first : (first := first + len(modes.roughness)), part] = modes.roughness

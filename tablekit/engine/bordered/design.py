@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
-from tablekit._core.threads import even_slices
+from tablekit._core.threads import even_slices, slices_of
 from tablekit._kernels import strips
 from tablekit.terms.rows import Rows
 from tablekit.terms.term import Term
@@ -48,8 +48,10 @@ class Design:
         """With a `core`, the last term's strips come first."""
         self.terms, self.columns, self.derivative = terms, columns, derivative
         self.places = [[columns.index(name) for name in term.columns] for term in terms]
-        ends = list(accumulate((term.size for term in terms), initial=0))
-        self.slices, self.size = [slice(*pair) for pair in pairwise(ends)], ends[-1]
+        self.slices, self.size = (
+            slices_of(term.size for term in terms),
+            sum(term.size for term in terms),
+        )
         self.dense = [i for i, term in enumerate(terms) if term.dense]
         folds, placed, widths = [np.empty(0, np.intp)], {}, {}
         for i, term in enumerate(terms):
@@ -59,7 +61,7 @@ class Design:
                 count = -(-width // 4)
                 placed[i] = sum(map(len, folds)), (stride := last.size + 4 * count - 1)
                 widths[i] = [width] * count * math.prod(own.values.shape[1] for own in leading)
-                lines = np.arange(ends[i], ends[i + 1], last.size)[:, None]
+                lines = np.arange(self.slices[i].start, self.slices[i].stop, last.size)[:, None]
                 folds.append((lines + np.arange(stride) % last.size).ravel())
         self.fold = np.concatenate(folds)  # the coefficient at each padded place
         order = sorted(placed, key=lambda i: (not (core and i == len(terms) - 1), -widths[i][0]))

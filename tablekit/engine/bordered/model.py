@@ -1,9 +1,8 @@
 """A model of several terms: a structured core, if it has one, and a dense border."""
 
 import copy
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached
+from tablekit._core.threads import cached, slices_of
 from tablekit.engine import variance_components
 from tablekit.engine.bordered import covariance, laplace
 from tablekit.engine.bordered.arranging import AnyCore, core_of
@@ -35,10 +34,6 @@ Sums = Equations[BorderedGram]
 _UNDONE = 1e-3  # a shared trend gives about one; the error of a null direction, far less than this
 
 
-def _slices(sizes: Iterable[int]) -> list[slice]:
-    return [slice(*pair) for pair in pairwise(accumulate(sizes, initial=0))]
-
-
 class BorderedModel(Model[BorderedGram]):
     """Its terms are in the order of the coefficients and of `lam`, with the core's last."""
 
@@ -55,8 +50,8 @@ class BorderedModel(Model[BorderedGram]):
         core: AnyCore | None = None,
     ) -> None:
         self.terms, self.columns, self.core = terms, columns, core
-        self.slices = _slices(term.size for term in terms)
-        self.lam_slices = _slices(term.n_lam for term in terms)
+        self.slices = slices_of(term.size for term in terms)
+        self.lam_slices = slices_of(term.n_lam for term in terms)
         self.n_border_terms = count = len(terms) - len(core.terms if core else ())
         self.shape = (size := self.slices[-1].stop,)
         self.n_border = size - (core.size if core else 0)

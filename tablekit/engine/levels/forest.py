@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
+from tablekit._core.threads import cached, slices_of
 from tablekit._core.typing import Matrix
 from tablekit._kernels import levels
 from tablekit.engine.equations import Undetermined
@@ -37,8 +37,8 @@ class Forest:
 
     def __init__(self, tiers: Sequence[Tier]) -> None:
         self.tiers = tiers
-        ends = list(accumulate((tier.term.size for tier in tiers), initial=0))
-        self.size, self.slices = ends[-1], [slice(*pair) for pair in pairwise(ends)]
+        self.slices = slices_of(tier.term.size for tier in tiers)
+        self.size = self.slices[-1].stop
         paths, lengths, depths, above = [], [], [], np.empty((0, 0), np.int32)
         for tier, own in reversed(list(zip(tiers, self.slices))):
             nodes = np.arange(own.start, own.stop, dtype=np.int32).reshape(-1, tier.width)
@@ -52,7 +52,7 @@ class Forest:
         last = [0, *(np.flatnonzero(self.depths == 1) + 1).tolist()]
         self.chains = [range(*pair) for pair in pairwise(last)]  # as entries of a row
         self.n_tiers = 1 + [tier.parents is None for tier in tiers].index(True)  # of the first
-        self.n_first = ends[self.n_tiers]
+        self.n_first = self.slices[self.n_tiers - 1].stop
 
     @cached
     def ridges(self) -> Ridges:

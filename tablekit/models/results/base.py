@@ -12,7 +12,7 @@ from tablekit._core.checks import Array
 from tablekit._core.display import text
 from tablekit._core.fit import Fit
 from tablekit._core.labels.axes import Axes
-from tablekit._core.losses.loss import RESIDUAL_KINDS, Loss
+from tablekit._core.losses.loss import Loss, needs_weights
 from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import BLOCK, Source
@@ -293,6 +293,15 @@ class ModelFit(Fit):
 
         return write
 
+    def _residual_writer(self, positions: Positions, kind: str) -> Writer:
+        family, means = self._family, self._means(positions, None, False)
+
+        def write(block: Block, out: Array) -> None:
+            means(block, out)
+            out[...] = family.residuals(kind, block, out)
+
+        return write
+
     def _predicted(
         self, positions: Positions, derivative: PerAxis, link: bool, out: Writable | None = None
     ) -> Labelled:
@@ -383,15 +392,9 @@ class ModelFit(Fit):
         by position. The other arguments are those of `fitted`.
         """
         data, kind = (None, data) if isinstance(data, str) else (data, kind)
-        weighted = checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
+        weighted = needs_weights(kind)
         positions = self._own(data, exposure, values=True, weighted=weighted, offset=offset)
-        family, means = self._family, self._means(positions, None, False)
-
-        def write(block: Block, out: Array) -> None:
-            means(block, out)
-            out[...] = family.residuals(kind, block, out)
-
-        result = self._filled(positions, write, out)
+        result = self._filled(positions, self._residual_writer(positions, kind), out)
         return self._axes.described(result) if kind == "response" else result
 
     def observations(
@@ -417,7 +420,7 @@ class ModelFit(Fit):
         within : dict, optional
             For some axes, by number, the least and the greatest coordinate to include.
         """
-        weighted = checks.choice("kind", kind, RESIDUAL_KINDS) in ("pearson", "deviance")
+        weighted = needs_weights(kind)
         own = self._own(data, exposure, values=True, weighted=weighted, offset=offset)
         rows = sample_rows(own, checks.integer("size", size, 1), self._threads, within)
         source = points_source(rows.codes, rows.values, None, rows.exposure, rows.offset)

@@ -11,8 +11,7 @@ import numpy as np
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.losses.families import read_family
-from tablekit._core.losses.loss import RESIDUAL_KINDS, Loss
-from tablekit._core.sources.blocks import Block
+from tablekit._core.losses.loss import RESIDUAL_KINDS, Loss, needs_weights
 from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.threads import serial_blas
@@ -74,7 +73,7 @@ def residual_name(kind: str) -> str:
 def table_of(fit: TableFit | Surface, given: Given, kind: str = "response") -> Table:
     """The data, with all that residuals of this kind need."""
     _require_data(fit, given)
-    weighted = kind in ("pearson", "deviance")
+    weighted = needs_weights(kind)
     if isinstance(fit, TableFit):
         return fit._data(given.data, given.exposure, weighted)
     return fit._own(given.data, given.exposure, True, weighted, given.offset).table
@@ -84,13 +83,7 @@ def residual_writer(fit: TableFit | Surface, table: Table, kind: str) -> Writer:
     """So that residuals are never held at full size."""
     if isinstance(fit, TableFit):
         return fit._model.residual_writer(table.shape, table._long, kind)
-    family, fitted = family_of(fit), fit._means(Positions(table, fit._levels), None, False)
-
-    def write(block: Block, out: Array) -> None:
-        fitted(block, out)
-        out[...] = family.residuals(kind, block, out)
-
-    return write
+    return fit._residual_writer(Positions(table, fit._levels), kind)
 
 
 def observe(fit: AnyFit, given: Given, kind: str, size: int = SIZE) -> Observations:

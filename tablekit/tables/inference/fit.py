@@ -61,7 +61,7 @@ class Inference(Fit):
         return Data(self._table._source, self._threads)
 
     def _finite_data(self) -> Data:
-        return self._own_data().without_levels(list(map(np.isinf, self._model.mains.effects)))
+        return self._own_data().where_finite(self._model.mains.effects)
 
     @property
     def _is_balanced(self) -> bool:

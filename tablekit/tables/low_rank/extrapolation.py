@@ -3,7 +3,7 @@
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.losses.reweighting import _MEMORY, _candidates
+from tablekit._core.losses.reweighting import MEMORY, candidates
 
 
 class Extrapolation:
@@ -24,7 +24,7 @@ class Extrapolation:
                     0 if self.last < self.shortest / 2 else 2 * self.pause + 1
                 )
                 self.shortest = min(self.shortest, self.last)
-        self.history = [*self.history[1 - _MEMORY :], (target, target - point)]
+        self.history = [*self.history[1 - MEMORY :], (target, target - point)]
         self.last = length
 
     def leap(self) -> Array | None:
@@ -34,4 +34,4 @@ class Extrapolation:
             return np.asarray(target - step / 2)
         if len(self.history) < 2:
             return None
-        return next(_candidates(self.history[-1][0], self.history, True, np.inf))
+        return next(candidates(self.history[-1][0], self.history, True, np.inf))

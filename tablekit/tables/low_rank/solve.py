@@ -80,7 +80,7 @@ def with_finite_rates(
     """Checked counts, without the levels whose effect is minus infinity; and those levels."""
     if family.linear:
         return data, [np.zeros(n, bool) for n in data.source.shape]
-    list(data.source.map(lambda block: family.check(block, "table"), data.workers))
+    family.check_all(data.source, "table", data.workers)
     zeros = levels_of_zeros(data, mains, shrinkage)
     data = data.without_levels(zeros)
     if any(marks.any() for marks in zeros) and not data.sums(Terms.none(2), ()).n_obs:

@@ -26,7 +26,7 @@ def stability(fit: Inference, data: TableLike, exposure: TableLike) -> Report:
     with table._naming_cells(), serial_blas:
         cells = Data(table._source, fit._threads)
         if not model.family.linear:
-            list(cells.source.map(lambda block: model.family.check(block, "data"), cells.workers))
+            model.family.check_all(cells.source, "data", cells.workers)
         cells = _on_link_scale(cells, model.family, list(map(np.isinf, model.mains.effects)))
         design = Design.of(cells)
         rows, columns = (model.determined(axis) & design.present[axis] for axis in (0, 1))
