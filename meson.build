@@ -17,7 +17,7 @@ foreach folder : ['_core', '_core/labels', '_core/losses', '_core/reading', '_co
                   'linalg', 'models', 'models/gam',
                   'models/results', 'plot', 'plot/_content', 'plot/_data', 'plot/_drawing',
                   'saving', 'tables', 'tables/inference',
-                  'tables/low_rank', 'tables/polish', 'tables/reports', 'terms']
+                  'tables/low_rank', 'tables/polish', 'tables/rank', 'tables/reports', 'terms']
   caches += folder / '__pycache__'
 endforeach
 install_subdir('tablekit', install_dir: py.get_install_dir(), exclude_directories: caches)

@@ -22,7 +22,8 @@ from tablekit.tables.nonadditivity import Nonadditivity, nonadditivity
 from tablekit.tables.polish.grouped_fit import GroupedFit
 from tablekit.tables.polish.groups import median_polish_groups
 from tablekit.tables.polish.median_polish import median_polish
-from tablekit.tables.rank import RankSelection, select_rank
+from tablekit.tables.rank.result import RankSelection
+from tablekit.tables.rank.selection import select_rank
 from tablekit.tables.reports.forecast import Forecast
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from tablekit.tables.fit import TableFit
 from tablekit.tables.low_rank.alternation import levels_of_zeros
 from tablekit.tables.low_rank.shrinkage import of_main_effects
 from tablekit.tables.low_rank.solve import MAX_ITER, TOL, Options, solve, two_way
-from tablekit.tables.rank import evidence
+from tablekit.tables.rank.selection import evidence
 from tablekit.tables.smooth_axes import Smooth, read_smooth
 from tablekit.tables.terms import Data
 

@@ -1,0 +1,1 @@
+"""How many bilinear components the data support."""
