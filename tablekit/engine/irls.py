@@ -13,11 +13,11 @@ from tablekit._core.losses.reweighting import Proposal, reweight
 from tablekit._core.losses.robust import BISQUARE_COUNT, Bisquare
 from tablekit._core.sources.source import Source
 from tablekit.engine.correlated.fitter import Correlated
+from tablekit.engine.descent import Selected
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.least_squares import AnyModel, LeastSquares, Settings
 from tablekit.engine.robust_scale import Resisted, keeping_sound_cells
 from tablekit.engine.robust_start import first_fit, resistant_start
-from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Solution
 
 # A level of zero counts falls by equal steps for ever. Followed far, its variance would swamp

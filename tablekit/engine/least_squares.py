@@ -12,8 +12,9 @@ from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
 from tablekit.engine.correlated.series import Series
 from tablekit.engine.criterion import Criterion
+from tablekit.engine.descent import Selected
 from tablekit.engine.model import Model
-from tablekit.engine.selection import Search, Selected
+from tablekit.engine.selection import Search
 from tablekit.engine.solvers.protocol import AnyEquations, Request, Solution, Solver
 
 TOL = 1e-3

@@ -17,8 +17,8 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.robust import Bisquare
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
+from tablekit.engine.descent import Selected
 from tablekit.engine.least_squares import AnyModel, LeastSquares
-from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import Solution
 
 _STEP, _RUNGS = 3.0, 5  # of the ladder of scales

@@ -10,9 +10,9 @@ from tablekit.engine import tensor_equations
 from tablekit.engine.correlated.equations import Whitening
 from tablekit.engine.correlated.search import RhoSearch
 from tablekit.engine.correlated.sums import summer_of
+from tablekit.engine.descent import Selected
 from tablekit.engine.least_squares import AnyModel, LeastSquares, Settings, first_equations
 from tablekit.engine.model import TensorModel
-from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import AnyEquations, Request, Solution
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tablekit.engine.correlated.equations import Whitening
+from tablekit.engine.descent import Selected
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.least_squares import LeastSquares
-from tablekit.engine.selection import Selected
 from tablekit.engine.solvers.protocol import Solution
 
 _MOST = 1 - 1e-6  # beyond this, the level of a series is lost in rounding
