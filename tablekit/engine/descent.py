@@ -23,8 +23,6 @@ class Selected(NamedTuple):
 class Descent:
     """The search over the axes whose `lam` is NaN, between `light` and `heavy` (logs)."""
 
-    _made: tuple[Array, Solution] | None = None  # a start, and the solution that showed it sound
-
     def __init__(
         self,
         solver: Solver,
@@ -51,8 +49,7 @@ class Descent:
         return lam
 
     def at(self, rho: Array) -> Solution:
-        made, self._made = self._made, None
-        return made[1] if made and made[0] is rho else self.solver.factor(self._lam_at(rho))
+        return self.solver.factor(self._lam_at(rho))
 
     def attempt(self, rho: Array) -> Solution | None:
         """As `at`, or None where lam is too small to hold what the data leave open."""
@@ -61,8 +58,8 @@ class Descent:
         except Undetermined:
             return None
 
-    def _newton(self, rho: Array, max_iter: int, check: bool) -> Selected:
-        criterion, free, at = self.criterion, self.free, self.at(rho)
+    def _newton(self, rho: Array, at: Solution, max_iter: int, check: bool) -> Selected:
+        criterion, free = self.criterion, self.free
         last, values = None, []
         for n_iter in range(max_iter + 1):
             gradient = criterion.gradient(at)[free]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,17 @@ _GRID = np.linspace(0, 1, 65)
 Height = Callable[[Array], tuple[float, float]]  # at some `lam`: the criterion, and its complexity
 
 
+class Start(NamedTuple):
+    rho: Array  # log lam
+    least: float = -np.inf  # that the criterion may reach from here
+    solution: Solution | None = None  # if it has been made
+
+
+def _vertex(before: float, value: float, after: float) -> float:
+    """Of the parabola through evenly spaced values, in steps from the middle one."""
+    return (before - after) / (2 * (before - 2 * value + after))
+
+
 class Search(Descent):
     """It finds the valleys to descend from."""
 
@@ -33,19 +45,18 @@ class Search(Descent):
             return Selected(self.at(self.high), True, 0)  # the unpenalised part is all there is
         return None
 
-    def _starts(self, start: Array | None) -> list[tuple[Array, float]]:
+    def _starts(self, start: Array | None) -> list[Start]:
         if start is not None:
-            return [(np.log(start[self.free]).clip(self.low, self.high), -np.inf)]
+            return [Start(np.log(start[self.free]).clip(self.low, self.high))]
         if (rho := self._shortcut()) is not None and (found := self.attempt(rho)):
-            self._made = rho, found
-            return [(rho, -np.inf)]
+            return [Start(rho, solution=found)]
         guess = self.guess.clip(self.low, self.high)
         if self.variances.all():
-            return [(guess, -np.inf)]
+            return [Start(guess)]
         light, heavy = (np.where(self.variances, guess, end) for end in (self.light, self.heavy))
         line = np.linspace(light, heavy, max(1 + math.ceil((heavy - light).max() / _SCAN_STEP), 3))
         line[:, self.variances] = guess[self.variances]
-        return self._valleys(line, self._in_full, {}, self.solver.scan_workers) or [(heavy, 0.0)]
+        return self._valleys(line, self._in_full, {}, self.solver.scan_workers) or [Start(heavy)]
 
     @property
     def _has_stand_in(self) -> bool:
@@ -90,9 +101,7 @@ class Search(Descent):
             if values[-1] < values[best] + 1e-7:
                 return rho[-1:]
             low, high = rho[best - 1], rho[best + 1]
-        before, value, after = values[best - 1 : best + 2].tolist()
-        shift = (before - after) / (before - 2 * value + after)
-        return np.array([rho[best] + shift * (high - low) / 4])
+        return np.array([rho[best] + _vertex(*values[best - 1 : best + 2]) * (high - low) / 2])
 
     def step(self, start: Array | None = None) -> Selected:
         """One step, for a caller that will come back with new weights."""
@@ -109,23 +118,27 @@ class Search(Descent):
             lines = ordered_map(
                 rivals, np.flatnonzero(~self.variances).tolist(), self.solver.scan_workers
             )
-            starts = sorted((start for line in lines for start in line), key=lambda start: start[1])
+            starts = sorted(
+                (start for line in lines for start in line), key=lambda start: start.least
+            )
             best = self._best_of(starts, best, max_iter)
         return best
 
     def _best_of(
         self,
-        starts: Sequence[tuple[Array, float]],
+        starts: Sequence[Start],
         best: Selected | None,
         max_iter: int,
         check: bool = True,
     ) -> Selected:
         """Without `check`, Newton's last step is not followed by a gradient."""
         value = self.criterion.value
-        for rho, lower_bound in starts[:3]:
-            if best is None or lower_bound < value(best.solution):
-                reml = self.criterion.method == "reml"
-                found = self._newton(rho, max_iter, check) if reml else self._simplex(rho, max_iter)
+        for rho, least, made in starts[:3]:
+            if best is None or least < value(best.solution):
+                if self.criterion.method == "reml":
+                    found = self._newton(rho, made or self.at(rho), max_iter, check)
+                else:
+                    found = self._simplex(rho, max_iter)
                 if best is None or value(found.solution) < value(best.solution) - 0.01:
                     best = found
         assert best is not None
@@ -136,9 +149,8 @@ class Search(Descent):
 
     def _height(self, at: Solution) -> tuple[float, float]:
         """The criterion, and the part of it that is complexity."""
-        return self.criterion.value(
-            at
-        ), at.complexity if self.criterion.method == "reml" else np.nan
+        reml = self.criterion.method == "reml"
+        return self.criterion.value(at), at.complexity if reml else np.nan
 
     def _stand_in_height(self, found: Solution) -> Height | None:
         """Level with the real one at the `lam` that was found."""
@@ -153,9 +165,7 @@ class Search(Descent):
 
         return height
 
-    def _rivals(
-        self, found: Solution, cheaper: Height | None, axis: int
-    ) -> list[tuple[Array, float]]:
+    def _rivals(self, found: Solution, cheaper: Height | None, axis: int) -> list[Start]:
         rho = np.log(found.lam[self.free])
         below = max(0, math.floor((rho[axis] - self.light[axis]) / _SCAN_STEP + 0.5))
         above = max(0, math.floor((self.heavy[axis] - rho[axis]) / _SCAN_STEP + 0.5))
@@ -176,7 +186,7 @@ class Search(Descent):
         height: Height,
         known: dict[int, tuple[float, float]],
         workers: int = 1,
-    ) -> list[tuple[Array, float]]:
+    ) -> list[Start]:
         """The local minima along evenly spaced points, each with the least it may reach."""
 
         def measured(i: int) -> tuple[float, float] | None:
@@ -202,10 +212,7 @@ class Search(Descent):
             if value < before and value <= after and i not in known:
                 rho, depth = line[i], 0.25 * min(before - value, after - value, 1e300)
                 if before + after < np.inf:
-                    bend = before - 2 * value + after
-                    rho, depth = (
-                        rho + (line[1] - line[0]) * (before - after) / (2 * bend),
-                        0.2 * bend,
-                    )
-                valleys.append((rho, value - depth - 1, value))
-        return [valley[:2] for valley in sorted(valleys, key=lambda valley: valley[2])]
+                    rho = rho + (line[1] - line[0]) * _vertex(before, value, after)
+                    depth = 0.2 * (before - 2 * value + after)
+                valleys.append((value, Start(rho, value - depth - 1)))
+        return [start for _, start in sorted(valleys, key=lambda valley: valley[0])]
