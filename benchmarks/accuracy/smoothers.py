@@ -47,6 +47,7 @@ SCENARIOS = {
     "robust smooth, clean": resisting(wave, lambda x: 0.3, 0),
     "robust smooth, 10%": resisting(wave, lambda x: 0.3, 0.1),
     "robust smooth, 20%, one size": resisting(wave, lambda x: 0.1, 0.2, 200, size=(5, 5)),
+    "robust smooth, 30%": resisting(wave, lambda x: 0.1, 0.3, 300, size=(3, 6)),
     "robust smooth, rounded": resisting(wave, lambda x: 0.15, 0.02, record=np.round),
     "robust smooth, mostly zero": resisting(late_rise, lambda x: 0.1 * (x > 0.6), 0),
     "robust smooth, peaks": resisting(peaks, lambda x: 0.1, 0, 2000),

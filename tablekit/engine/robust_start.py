@@ -36,7 +36,7 @@ def resistant_start(
     """
     sigma = edf = np.inf
     for _ in range(_ROUNDS):
-        fit = fitter.model.predictor(solution.coef)
+        fit = _through_the_median(source, fitter, solution.coef)
         found = robust_sigma(source, fit, solution.edf, fitter.workers, settled=False)
         before, sigma = sigma, max(found, least)
         if sigma > 0.97 * before and solution.edf > 0.97 * edf:
@@ -45,6 +45,15 @@ def resistant_start(
         judged = source.through(partial(_judged_by_others, fit, variances, sigma))
         solution = fitter.rough_fit(judged, solution)
     return solution
+
+
+def _through_the_median(
+    source: Source, fitter: LeastSquares, coef: Array
+) -> Callable[[Block], Array]:
+    """Outliers on one side would hold a fit between them and the rest, and swell its scale."""
+    model = fitter.model
+    values, fitted, _ = sampled(source, model.predictor(coef), fitter.workers)
+    return model.predictor(coef + np.median(values - fitted) * model.constant)
 
 
 def _without_absurd_values(absurd: float, centre: float, block: Block) -> Block:

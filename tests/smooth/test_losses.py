@@ -144,3 +144,10 @@ def test_robust_counts_a_noisy_stretch_but_not_a_burst(rng):
     assert fit.scale > 0.6 * plain.scale
     burst = rng.normal(truth, np.where(abs(X - 0.5) < 0.03, 20, 0.1))
     assert_allclose(tk.smooth_points(X, burst, robust=True).fitted(), truth, atol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_robust_resists_many_outliers_on_one_side(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.normal(np.sin(6 * X), 0.1) + (rng.random(400) < 0.3) * rng.uniform(3, 6, 400)
+    assert_allclose(tk.smooth_points(X, y, robust=True).fitted(), np.sin(6 * X), atol=0.15)
