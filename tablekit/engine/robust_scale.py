@@ -52,16 +52,19 @@ def keeping_sound_cells(source: Source, fitter: LeastSquares, lam: Array, fit: R
             best, needed = trial, gain + left / 10
         elif best:
             break
-    if best is None:
-        noisiest = residuals.noisiest()
-        return fit(source, noisiest, None) if noisiest > _WIDER * usual.loss.sigma else usual
-    outliers = partial(best.outliers, in_runs)
+    outliers: Cells
+    if best:
+        wider, outliers = best.wider, partial(best.outliers, in_runs)
+    elif (noisiest := residuals.noisiest()) > _WIDER * usual.loss.sigma:
+        wider, outliers = fit(source, noisiest, None), residuals.rejected_in_quiet()
+    else:
+        return usual
     if not any(source.map(lambda block: outliers(block).any(), fitter.workers)):
-        return best.wider
+        return wider
     cleaned = source.through(
         lambda block: block._replace(values=np.where(outliers(block), np.nan, block.values))
     )
-    return fit(cleaned, best.wider.loss.least, best.wider.selected.solution)
+    return fit(cleaned, wider.loss.least, wider.selected.solution)
 
 
 def _leverages(model: AnyModel, solution: Solution) -> Callable[[Block], Array | float]:
@@ -119,14 +122,21 @@ class _Residuals:
         parts, counts = zip(*self.source.map(sample, self.fitter.workers))
         return np.concatenate(parts), sum(counts)
 
+    def _noisy(self, excess: float) -> Cells:
+        """Where residuals crowd about the cutoff on both sides, as outliers do not."""
+        low, high, lam = 2 * self.sigma, _STEP * self.cutoff, self.solution.lam
+        above = self._amid(lambda r: (low < r) & (r < high), lam, excess)
+        below = self._amid(lambda r: (low < -r) & (-r < high), lam, excess)
+        return lambda block: above(block) & below(block)
+
+    def rejected_in_quiet(self) -> Cells:
+        noisy = self._noisy(0.0)
+        return lambda block: (np.abs(self.of(block)) > self.cutoff) & ~noisy(block)
+
     def noisiest(self) -> float:
-        """The scale where residuals crowd about the cutoff on both sides, as outliers do not."""
-        low, high = 2 * self.sigma, _STEP * self.cutoff
-        above = self._amid(lambda r: (low < r) & (r < high), self.solution.lam, 0.1)
-        below = self._amid(lambda r: (low < -r) & (-r < high), self.solution.lam, 0.1)
-        found, count = self._sample(
-            lambda block: above(block) & below(block) & (np.abs(self.of(block)) < high)
-        )
+        """The scale of a stretch that is noisier than the rest, or zero."""
+        noisy, high = self._noisy(0.1), _STEP * self.cutoff
+        found, count = self._sample(lambda block: noisy(block) & (np.abs(self.of(block)) < high))
         if not count:
             return 0.0
         first, third = np.quantile(found, [0.25, 0.75])

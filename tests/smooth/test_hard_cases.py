@@ -88,7 +88,7 @@ def waves(seed, amplitude):
 
 
 def test_defaults_find_both_waves():
-    assert 60 < tk.smooth_points(*waves(0, 0.3)).edf < 140
+    assert 80 < tk.smooth_points(*waves(0, 0.3)).edf < 140
 
 
 @pytest.mark.parametrize("amplitude", [0.1, 0.13, 0.15, 0.17, 0.2])

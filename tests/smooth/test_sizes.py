@@ -142,16 +142,13 @@ def test_a_cycle_that_ar1_takes_for_noise_is_named_and_the_cure_works(rng, tmp_p
     assert abs(cured.rho - 0.6) < 0.03 and np.std(cured.fitted() - truth) < 0.05
 
 
-def test_a_very_smooth_truth_gets_a_small_basis_and_a_rough_one_does_not(rng):
-    x = rng.random((1000, 2))
-    truth = sizes.hills(*x.T)
-    y = rng.normal(truth, 0.05)
-    fit, large = tk.smooth_points(x, y), tk.smooth_points(x, y, k=22)
-    assert fit.coef.size < 150
-    assert np.std(fit.fitted() - truth) < 0.95 * np.std(large.fitted() - truth)
-    assert_allclose(fit.fitted(), tk.smooth_points(x, y, k=fit.coef.shape).fitted(), atol=1e-9)
-    assert tk.smooth_points(x, y, lam=large.lam).coef.size == large.coef.size
-    assert tk.smooth_points(x, y + (x[:, 0] > 0.5)).coef.shape[0] > 20
+def test_a_pilot_is_enough_for_a_smooth_truth_and_gives_the_same_answer(rng):
+    x = rng.random((8000, 2))
+    y = rng.normal(sizes.hills(*x.T), 0.5)
+    fit, large = tk.smooth_points(x, y), tk.smooth_points(x, y, k=57)
+    assert fit.coef.size < 600
+    assert np.abs((fit.fitted() - large.fitted()) / large.standard_error()).mean() < 0.05
+    assert_allclose(fit.standard_error(), large.standard_error(), rtol=0.1)
 
 
 def test_a_narrow_hill_is_found_beyond_the_pilot(rng):

@@ -48,8 +48,8 @@ def test_far_points_cost_no_accuracy(name, move):
         assert leverages.min() > 0 and leverages.max() < 1.01
         assert leverages.sum() == pytest.approx(fit.edf, rel=0.01)
         squares.append([np.mean((one.fitted() - truth)[3:] ** 2) for one in (fit, plain)])
-    # Each of two clusters has half the data, and so twice the variance; and more knots.
-    assert np.divide(*np.sum(squares, axis=0)) < (3 if move == "half" else 1.3)
+    # Each of two clusters has half the data, and so twice the variance.
+    assert np.divide(*np.sum(squares, axis=0)) < 1.3 * (2 if move == "half" else 1)
 
 
 @pytest.mark.parametrize("move", ["one", "corner", "half"])

@@ -32,7 +32,6 @@ class Finding(NamedTuple):
     serial: bool = False  # whether the values along those axes are single observations
     cycles: Mapping[int, Cycle] = {}  # by axis
     unused: bool = False  # as in `Leftover`
-    chosen: bool = False  # whether its `lam` is
 
     @property
     def is_plain(self) -> bool:
@@ -51,7 +50,7 @@ def _fitted_term(sizer: Sizer, fitted: Fitted) -> Term:
     return next(own for own in fitted.model.terms if own.name == sizer.term.name)
 
 
-def on_lattice(fitted: Fitted, term: Tensor, places: Sequence[Array]) -> Array:
+def _on_lattice(fitted: Fitted, term: Tensor, places: Sequence[Array]) -> Array:
     """One term of a fit, without any shape, at every combination of some places."""
     model = fitted.model
     own = getattr(model, "slices", [slice(None)])[model.terms.index(term)]
@@ -89,7 +88,7 @@ def _correlations(
     taken = 3 * edf / spectrum.power.size
     if max(map(spectrum.lagged, range(len(shape)))) + taken < _LEAST_RHO / 2:
         return {}
-    fit = on_lattice(fitted, term, [ruler.centres(n) for ruler, n in zip(rulers, shape)])
+    fit = _on_lattice(fitted, term, [ruler.centres(n) for ruler, n in zip(rulers, shape)])
     return spectrum.correlations(fit, term.penalty.axes)
 
 
@@ -170,5 +169,4 @@ def _finding(
         serial=gridded or 2 * axes[0].ruler.n_values > min(fitted.n_obs, 2**16),
         cycles=cycles,
         unused=chosen and any(one.unused for one in leftovers),
-        chosen=chosen,
     )

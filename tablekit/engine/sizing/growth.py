@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
-from tablekit.engine.sizing import dispersion, remains, trimming
+from tablekit.engine.sizing import dispersion, remains
 from tablekit.engine.sizing.findings import Examiner, Finding
 from tablekit.engine.sizing.remains import Remainder
 from tablekit.engine.sizing.sizers import NEARLY_ALL, Freedom, Sizer
@@ -97,17 +96,6 @@ class _Growth:
             self.fitted = self._fit(self.settings)
         return any(left)
 
-    def _trim(self, found: Finding) -> bool:
-        """Returns whether a smaller basis was taken."""
-        if self.shared or self.settings.correlation or not (found.chosen and found.is_plain):
-            return False
-        if (term := self.sizers[0].trimmed(found.usage)) is None:
-            return False
-        fit = partial(self.run, [term], self.settings)
-        if small := trimming.if_better(self.fitted, found, term, fit, self.source, self.workers):
-            self.sizers[0].term, self.fitted = term, small
-        return small is not None
-
     def settle(self) -> list[Remainder]:
         """Grow until the residuals ask for nothing that may be given. Returns what they show."""
         correlated, futile = list[Remainder](), False
@@ -124,8 +112,6 @@ class _Growth:
             if new and self._hold_correlated_axes(findings):
                 self.fitted = self._fit(self.settings)
                 continue
-            if not correlated and self._trim(findings[0]):
-                return []
             if futile or turn == _ROUNDS or not self._grow(findings):
                 break
             before, self.fitted = self.fitted, self._fit(self.settings)

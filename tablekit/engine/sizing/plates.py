@@ -96,12 +96,7 @@ class _Padded(Cubic):
         return 6, distinct + 4
 
 
-class _OnSplines(TensorSizer):
-    def trimmed(self, usage: Usage) -> None:
-        """With few knots it would no longer be a thin plate."""
-
-
-class SplinePlateSizer(_OnSplines):
+class SplinePlateSizer(TensorSizer):
     """Knots start about as far apart on one axis as on the other."""
 
     def __init__(self, name: str, axes: Sequence[Placement], budget: Budget) -> None:
@@ -140,4 +135,4 @@ def on_splines(name: str, points: Array, budget: Budget) -> Sizer | None:
     axes = [Placement(name, x, x, "integral") for x in distinct]
     if len(axes) == 2:
         return SplinePlateSizer(name, axes, budget)
-    return _OnSplines(name, (0,), [Cubic()], axes, lambda: budget, _require_room)
+    return TensorSizer(name, (0,), [Cubic()], axes, lambda: budget, _require_room)

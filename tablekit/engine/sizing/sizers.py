@@ -19,7 +19,6 @@ from tablekit.terms.term import Term
 
 GROW_AT = 0.6  # a basis that uses this share of its coefficients gets more, while that is cheap
 NEARLY_ALL = 0.85  # and at this share, a cap is worth a warning
-_TRIM_TO = 0.6  # of the freedom that a penalty leaves: the modes that it hardly shrinks
 _CHEAP = 6e9  # operations in a banded factorisation
 _PILOT = 6  # times fewer coefficients
 _QUICK = 120  # of those, whose search costs no more than the rest of a small fit
@@ -93,10 +92,6 @@ class Sizer:
     def leave_pilot(self) -> bool:
         """Replace a pilot `term` by the first in earnest. Returns whether it was one."""
         return False
-
-    def trimmed(self, usage: Usage) -> Tensor | None:
-        """The term with only the coefficients that the fit has nearly full use of."""
-        return None
 
     def hold(self, axis: int, size: float) -> bool:
         """Keep an axis to this size at most. Returns whether that changed `term`."""
@@ -177,15 +172,12 @@ class TensorSizer(Sizer):
     def _compile(self, sizes: Sequence[int]) -> None:
         if math.prod(sizes) * 4 ** len(sizes) > 2**20:
             self.require_room(planned_layout(self.specs, sizes))
-        self.term = self._term(sizes)
-
-    def _term(self, sizes: Sequence[int]) -> Tensor:
         # An axis that keeps its size keeps its modes, which are slow to find.
         known = [self.bases.get(pair) for pair in enumerate(sizes)]
         parts = zip(known, self.specs, sizes, self.placements)
         bases = [own or spec._compile(k, axis) for own, spec, k, axis in parts]
         self.bases = dict(zip(enumerate(sizes), bases))
-        return Tensor(self.name, self.columns, bases)
+        self.term = Tensor(self.name, self.columns, bases)
 
     def _largest(
         self, base: Sequence[int], wanted: Mapping[int, float], most: float, flops: float
@@ -273,15 +265,6 @@ class TensorSizer(Sizer):
         if sizes:
             self._compile(sizes)
         return sizes is not None
-
-    def trimmed(self, usage: Usage) -> Tensor | None:
-        wanted = {axis: math.ceil(_TRIM_TO * own) for axis, own in self._used(usage).items()}
-        if max(wanted.values(), default=0) <= 3:  # too faint a curve to be told from a smoother one
-            return None
-        sizes = list(self.term.penalty.shape)
-        for axis, k in wanted.items():
-            sizes[axis] = min(sizes[axis], max(k, self.limits[axis][0], 3))
-        return self._term(sizes) if math.prod(sizes) < self.term.size else None
 
     def saturated(self, usage: Usage) -> list[int]:
         return self._using(NEARLY_ALL, self._used(usage)) if self.open else []
