@@ -73,11 +73,21 @@ class _Reweighted:
 
     slope: Array | None = None  # of the linear term that Laplace's correction adds
 
-    def __init__(self, source: Source, fitter: LeastSquares, start: Solution, family: Loss) -> None:
+    def __init__(
+        self,
+        source: Source,
+        fitter: LeastSquares,
+        start: Solution,
+        family: Loss,
+        first: AnyEquations,
+    ) -> None:
+        """The `first` equations have the weights and the count from before any reweighting."""
         self.source, self.fitter, self.model, self.solution = source, fitter, fitter.model, start
-        self.family, self.first = family, start.equations
+        self.family, self.first = family, first
         self.schedule = _Schedule(fitter, self.family)
-        self.rounding = self.first.rounding if self.family.linear else 4 * EPS * self.first.weight
+        self.rounding = (
+            start.equations.rounding if self.family.linear else 4 * EPS * self.first.weight
+        )
 
     def start(self) -> Array:
         coef = self.solution.coef.ravel()
@@ -149,23 +159,25 @@ def fit_model(
 
         def resisted(data: Source, least: float, start: Solution | None) -> Resisted:
             start = start or resistant_start(data, fitter, first, least)
-            selected, loss = _reweighted(data, fitter, start, Bisquare(least=least))
+            selected, loss = _reweighted(
+                data, fitter, start, Bisquare(least=least), first.equations
+            )
             return Resisted(selected, cast(Bisquare, loss))
 
         selected, family = keeping_sound_cells(source, fitter, first.lam, resisted)
     else:
         family.check_all(source, model.response, workers)
         first = fitter.rough_fit(source.through(family.start, weighted=True))
-        selected, family = _reweighted(source, fitter, first, family)
+        selected, family = _reweighted(source, fitter, first, family, first.equations)
     return _finished(source, fitter, selected, family, first.equations.n_obs)
 
 
 def _reweighted(
-    source: Source, fitter: LeastSquares, start: Solution, family: Loss
+    source: Source, fitter: LeastSquares, start: Solution, family: Loss, first: AnyEquations
 ) -> tuple[Selected, Loss]:
     """Also returns the loss, as tuned."""
-    problem, settings = _Reweighted(source, fitter, start, family), fitter.settings
-    tol = settings.tol / math.sqrt(start.equations.n_obs)
+    problem, settings = _Reweighted(source, fitter, start, family, first), fitter.settings
+    tol = settings.tol / math.sqrt(first.n_obs)
     reach = np.inf if family.linear else _REACH
     outcome = reweight(problem, problem.start(), tol, settings.max_iter, fitter.tick, reach)
     return Selected(problem.solution, outcome.converged, outcome.n_iter), problem.family

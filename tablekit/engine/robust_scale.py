@@ -177,8 +177,7 @@ class _Widening:
     def outliers(self, in_runs: Cells, block: Block) -> Array:
         """The lone cells that the wider fit admits, though the others do not explain them."""
         (after, admitted), (before, kept) = self.after(block), self.before(block)
-        far = after > _EXPLAINED * np.maximum(before, Bisquare.TUNING * self.wider.loss.sigma)
-        return np.asarray(admitted & ~kept & far & ~in_runs(block))
+        return np.asarray(admitted & ~kept & (after > _EXPLAINED * before) & ~in_runs(block))
 
 
 def _left_out(model: AnyModel, fit: Resisted) -> Callable[[Block], tuple[Array, Array]]:

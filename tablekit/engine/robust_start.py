@@ -14,7 +14,7 @@ from tablekit.engine.model import Writer
 from tablekit.engine.solvers.protocol import Solution
 
 _FILL = 1e12  # files mark missing cells with values beyond this
-_ROUNDS = 60
+_ROUNDS, _STALLED = 60, 0.97
 
 
 def first_fit(source: Source, fitter: LeastSquares) -> Solution:
@@ -35,12 +35,17 @@ def resistant_start(
     The scale of the residuals counts as `least` or more.
     """
     sigma = edf = np.inf
+
+    def scale_about(fit: Callable[[Block], Array]) -> float:
+        return max(robust_sigma(source, fit, solution.edf, fitter.workers, settled=False), least)
+
     for _ in range(_ROUNDS):
-        fit = _through_the_median(source, fitter, solution.coef)
-        found = robust_sigma(source, fit, solution.edf, fitter.workers, settled=False)
-        before, sigma = sigma, max(found, least)
-        if sigma > 0.97 * before and solution.edf > 0.97 * edf:
-            break
+        before, sigma = sigma, scale_about(fit := fitter.model.predictor(solution.coef))
+        if sigma > _STALLED * before and solution.edf > _STALLED * edf:
+            fit = _through_the_median(source, fitter, solution.coef)
+            before, sigma = sigma, scale_about(fit)
+            if sigma > _STALLED * before:
+                break
         variances, edf = fitter.model.variances(solution) if solution.exact else None, solution.edf
         judged = source.through(partial(_judged_by_others, fit, variances, sigma))
         solution = fitter.rough_fit(judged, solution)
@@ -50,7 +55,7 @@ def resistant_start(
 def _through_the_median(
     source: Source, fitter: LeastSquares, coef: Array
 ) -> Callable[[Block], Array]:
-    """Outliers on one side would hold a fit between them and the rest, and swell its scale."""
+    """Outliers on one side can hold a fit between them and the rest, and swell its scale."""
     model = fitter.model
     values, fitted, _ = sampled(source, model.predictor(coef), fitter.workers)
     return model.predictor(coef + np.median(values - fitted) * model.constant)
