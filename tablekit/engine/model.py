@@ -192,14 +192,15 @@ class TensorModel(Model[TensorGram]):
     """One tensor product, on points or on a table whose levels lie at `levels`."""
 
     def __init__(self, term: Tensor, lam: Array, levels: Sequence[Array] | None = None) -> None:
-        self.terms, self.structure, self.space = (
-            [term],
-            term.penalty,
-            TensorBasis(term.bases, levels),
-        )
+        self.terms, self.structure, self.levels = [term], term.penalty, levels
         self.shape, self.response = self.structure.shape, "table" if levels else "y"
         self.wanted = np.zeros(term.n_lam)
         self.wanted[self.structure.axes] = lam[self.structure.axes]
+
+    @property
+    def space(self) -> TensorBasis:
+        """A new one for each pass, since it keeps rows."""
+        return TensorBasis(self.structure.bases, self.levels)
 
     def accumulate(
         self,

@@ -151,3 +151,12 @@ def test_robust_resists_many_outliers_on_one_side(seed):
     rng = np.random.default_rng(seed)
     y = rng.normal(np.sin(6 * X), 0.1) + (rng.random(400) < 0.3) * rng.uniform(3, 6, 400)
     assert_allclose(tk.smooth_points(X, y, robust=True).fitted(), np.sin(6 * X), atol=0.15)
+
+
+def test_a_noisy_stretch_lets_no_outliers_in_elsewhere(rng):
+    x = np.linspace(0, 1, 1000)
+    truth, quiet = np.sin(6 * x), x < 0.7
+    y = rng.normal(truth, np.where(x > 0.8, 0.5, 0.05)) + quiet * (rng.random(1000) < 0.08)
+    fit = tk.smooth_points(x, y, robust=True)
+    assert fit.scale > 0.03
+    assert_allclose(fit.fitted()[quiet], truth[quiet], atol=0.03)

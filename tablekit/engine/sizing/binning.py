@@ -101,7 +101,7 @@ def binned(
     """In one pass. Correlated residuals are whitened, which keeps a wave's frequency."""
     model, family = fitted.model, fitted.family
     eta = model.predictor(free_coefficients(fitted))
-    levels = model.space.levels if isinstance(model, TensorModel) else None
+    levels = model.levels if isinstance(model, TensorModel) else None
     white = None if series is None else series.innovations(source, eta, fitted.rho or 0.0, workers)
     if levels is None or source.long:
         parts = _of_rows(lattices, list(getattr(model, "columns", range(source.ndim))), levels)

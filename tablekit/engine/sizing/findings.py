@@ -100,7 +100,7 @@ class Examiner:
 
     def findings(self, fitted: Fitted, settings: Settings) -> list[Finding]:
         model, equations, sizers = fitted.model, fitted.solution.equations, self.sizers
-        gridded = isinstance(model, TensorModel) and model.space.levels is not None
+        gridded = isinstance(model, TensorModel) and model.levels is not None
         lattices = [_lattices(sizer, fitted, gridded, self.fine) for sizer in sizers]
         freedom, variance = equations.n_obs - fitted.solution.edf, fitted.pearson
         if model.inequalities is not None:  # it is the fit without the shape that is examined

@@ -164,7 +164,7 @@ class TensorSizer(Sizer):
             most = min(self.budget.n_obs / 2, self.budget.first, self.budget.most)
             within = partial(self._largest, sizes, dict.fromkeys(self.open, 1000))
             sizes = within(most, flops)
-            least = _FEW ** len(self.open) if most == self.budget.first else _QUICK  # if dense
+            least = _FEW ** len(self.open) if self.budget.first < np.inf else _QUICK  # if dense
             if self.budget.pilot and (pilot := math.prod(sizes) / _PILOT) >= least:
                 self.after_pilot, sizes = sizes, within(pilot, flops)
         self._compile(sizes)

@@ -105,7 +105,7 @@ class ModelFit(Fit):
 
     @property
     def approximate(self) -> bool:
-        """Whether `lam`, `edf` and standard errors rest on stochastic traces."""
+        """Whether the solver is the iterative one, whose standard errors are stochastic."""
         return self.solver == "iterative"
 
     @property

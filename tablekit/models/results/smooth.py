@@ -44,7 +44,8 @@ class SmoothFit(Surface):
         The residual variance at unit weight, or the dispersion; 1 where the family fixes it.
     score : float
         The criterion that chose `lam`: the negative restricted log-likelihood, up to a constant
-        that depends on the bases, or GCV. NaN if `lam` was fixed.
+        that depends on the bases and on how they are solved, or GCV.
+        NaN if `lam` was fixed.
     rho : float or None
         The correlation at one step, under `AR1`.
     n_obs, n_iter : int
