@@ -67,9 +67,11 @@ def keeping_sound_cells(source: Source, fitter: LeastSquares, lam: Array, fit: R
     return fit(cleaned, wider.loss.least, wider.selected.solution)
 
 
-def _leverages(model: AnyModel, solution: Solution) -> Callable[[Block], Array | float]:
-    """At unit weight."""
-    if not solution.exact:
+def _leverages(
+    model: AnyModel, solution: Solution, exact: bool = True
+) -> Callable[[Block], Array | float]:
+    """At unit weight; their mean, if they cannot or need not be `exact`."""
+    if not (exact and solution.exact):
         return lambda block: solution.edf / solution.equations.weight
     variances = model.variances(solution)
     return lambda block: Source.piece(variances, block)
@@ -99,10 +101,9 @@ class _Residuals:
         if not equations.squares:
             return lambda block: np.zeros(block.values.shape, bool)
         smooth = fitter.solver(equations).factor(lam)
-        shares, leverages = (
-            model.predictor(equations.origin + smooth.step),
-            _leverages(model, smooth),
-        )
+        shares = model.predictor(equations.origin + smooth.step)
+        # Among hundreds of neighbours, a cell's own part hardly counts.
+        leverages = _leverages(model, smooth, exact=200 * smooth.edf > equations.n_obs)
         share = excess + (1 - excess) * equations.squares / equations.weight
 
         def amid(block: Block) -> Array:
