@@ -281,7 +281,13 @@ class TensorSizer(Sizer):
             a: max(KNOTS * top + 2, 1.5 * sizes[a]) for a, top, own in seen if top > own.covered
         }
         shown = {axis: 1.5 * sizes[axis] for axis in self._using(NEARLY_ALL, used)} | shown
-        if (busy or shown) and self.leave_pilot():
+        if self.after_pilot and (busy or shown):
+            larger = [max(k, int(KNOTS * used.get(axis, 0)) + 1) for axis, k in enumerate(sizes)]
+            larger = list(map(min, larger, self.after_pilot))
+            # A second pilot must add enough, and still be far cheaper than the first in earnest.
+            if shown or not self.term.size < math.prod(larger) < math.prod(self.after_pilot) / 2:
+                return self.leave_pilot()
+            self._compile(larger)
             return True
         for wanted, room, flops in (
             # What the residuals show is followed whichever solver that takes.
