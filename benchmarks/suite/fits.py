@@ -94,6 +94,8 @@ CASES = {
     "thin plate": lambda: on(tk.thin_plate, *inputs.points(10_000), k=100),
     "thin plate, default": lambda: on(tk.thin_plate, *inputs.points(4000)),
     "smooth few holes": lambda: on(tk.smooth_table, inputs.image(400, 400, missing=0.001), k=200),
+    "smooth holes, default": lambda: on(tk.smooth_table, inputs.image(600, 500, missing=0.2)),
+    "smooth long curve": lambda: on(tk.smooth_points, *series(1_000_000), k=10_000),
     "smooth curve": lambda: on(tk.smooth_points, *series(1000), k=10),
     "bilinear one hole": lambda: on(tk.bilinear, inputs.with_a_hole(20, 10)),
 }

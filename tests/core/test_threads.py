@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -101,3 +102,26 @@ threading.Thread(target=job).start()
 """
     result = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
     assert result.stdout.split() == ["3.0", "810000"], result.stderr
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+def test_ctrl_c_does_not_wait_for_a_thin_plates_basis(monkeypatch, rng):
+    released, finished = threading.Event(), threading.Event()
+
+    def long_call(knots, size):
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(30)
+        finished.set()
+
+    monkeypatch.setattr("tablekit.engine.sizing.plates.truncated_basis", long_call)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            tk.thin_plate(rng.random((50, 2)), rng.random(50), k=10)
+        assert not finished.is_set()
+    finally:
+        signal.signal(signal.SIGINT, before)
+        released.set()
+        finished.wait(30)
+        time.sleep(0.1)  # for its thread to restore BLAS's limits
