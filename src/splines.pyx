@@ -250,44 +250,63 @@ cdef inline void combine(double* target, bint add, const double** lines, const d
                      + scales[3] * sources[3][j])
 
 
+cdef inline double dot(const double* a, const double* b, Py_ssize_t n,
+                       Py_ssize_t room) noexcept nogil:
+    """Both have `room` entries that may be read."""
+    cdef vec lanes = v_set(0)
+    cdef Py_ssize_t i, whole = (n - 1) & ~3
+    for i in range(0, whole, 4):
+        lanes = v_fma(v_load64(a + i), v_load64(b + i), lanes)
+    cdef vec last = v_mul(v_load_part(a + whole, room - whole),
+                          v_load_part(b + whole, room - whole))
+    return v_sum(v_add(lanes, v_keep(v_first(n - whole), last)))
+
+
 cdef inline void contract_line(const Py_ssize_t* first, const double* values, Py_ssize_t width,
-                               const double* x, Py_ssize_t n, double* out,
+                               const Py_ssize_t* ends, const double* x, Py_ssize_t n, double* out,
                                Py_ssize_t size) noexcept nogil:
-    """Levels between the same knots are summed in registers, where no store has to be awaited."""
+    """Each run of levels between the same knots is summed in registers, and stored once."""
     cdef Py_ssize_t level = 0, own, i, j, end
     cdef vec lanes
     cdef double total
     while level < n:
-        own, end, total = first[level], level + 1, 0
+        own, end, ends = first[level], ends[0], ends + 1
         if width == 1:
+            out[wrapped(own, size)] += dot(values + level, x + level, end - level, n - level)
+        elif width == 4 and own + 4 <= size:
             lanes = v_set(0)
-            while level + 4 <= n and not ((first[level] ^ own) | (first[level + 1] ^ own)
-                                          | (first[level + 2] ^ own) | (first[level + 3] ^ own)):
-                lanes = v_fma(v_load64(values + level), v_load64(x + level), lanes)
-                level += 4
-            end, total = level, v_sum(lanes)
-        while end < n and first[end] == own:
-            end += 1
-        for j in range(width):
             for i in range(level, end):
-                total += values[i * width + j] * x[i]
-            out[wrapped(own + j, size)] += total
-            total = 0
+                lanes = v_fma(v_load64(values + 4 * i), v_set(x[i]), lanes)
+            v_store(out + own, v_add(v_load64(out + own), lanes))
+        else:
+            for j in range(width):
+                total = 0
+                for i in range(level, end):
+                    total += values[i * width + j] * x[i]
+                out[wrapped(own + j, size)] += total
         level = end
 
 
 def contract(const Py_ssize_t[::1] first, const double[:, ::1] values, Py_ssize_t size,
-             const double[:, :, ::1] x):
-    """``out[a, f, b]``, the sum over levels l of ``x[a, l, b]`` times function f at l."""
+             const double[:, :, :] x):
+    """``out[a, f, b]``, the sum over levels l of ``x[a, l, b]`` times function f at l.
+
+    The last axis of `x` is contiguous or, if it has one entry, the middle one is.
+    """
     cdef Py_ssize_t width = values.shape[1], n = x.shape[1], depth = x.shape[2]
     cdef double[:, :, ::1] out = np.zeros((x.shape[0], size, depth))
-    cdef Py_ssize_t a, level, j, k, run
+    cdef Py_ssize_t[::1] ends = np.empty(n if depth == 1 else 0, np.intp)
+    cdef Py_ssize_t a, level, j, k, run = 0
     cdef const double* lines[4]
     cdef double scales[4]
     with nogil:
+        for level in range(ends.shape[0]):
+            run += level > 0 and first[level] != first[level - 1]
+            ends[run] = level + 1
         for a in range(x.shape[0]):
             if depth == 1:
-                contract_line(&first[0], &values[0, 0], width, &x[a, 0, 0], n, &out[a, 0, 0], size)
+                contract_line(&first[0], &values[0, 0], width, &ends[0], &x[a, 0, 0], n,
+                              &out[a, 0, 0], size)
                 continue
             level = 0
             while level < n:
@@ -335,13 +354,14 @@ def expand(const Py_ssize_t[::1] first, const double[:, ::1] values, const doubl
 
 def weigh(const real[:, :] residuals, const double[:, :] weights, double[:, ::1] pulls,
           double[:, ::1] precisions):
-    """Write weight times residual and, if asked, weight; both are zero where the residual is NaN.
+    """Write weight times residual, and weight, unless None; both are zero at a NaN residual.
 
     Rows are contiguous. Returns the sums of ``w * r * r`` and of w, and the count.
     """
     cdef Py_ssize_t i, j, n = residuals.shape[1]
     cdef vec r, present, w = v_set(1), kept, squares = v_set(0), total = v_set(0), count = v_set(0)
-    cdef bint weighted = weights is not None, both = precisions is not None
+    cdef bint weighted = weights is not None
+    cdef bint pulled = pulls is not None, both = precisions is not None
     with nogil:
         for i in range(residuals.shape[0]):
             for j in range(0, n, 4):
@@ -350,7 +370,8 @@ def weigh(const real[:, :] residuals, const double[:, :] weights, double[:, ::1]
                 if weighted:
                     w = v_load_part(&weights[i, 0] + j, n - j)
                 r, kept = v_keep(present, r), v_keep(present, w)
-                v_store_part(&pulls[i, j], v_mul(kept, r), n - j)
+                if pulled:
+                    v_store_part(&pulls[i, j], v_mul(kept, r), n - j)
                 if both:
                     v_store_part(&precisions[i, j], kept, n - j)
                 squares = v_fma(v_mul(kept, r), r, squares)

@@ -117,10 +117,15 @@ class _Part(NamedTuple):
 
 
 def weighed(values: Array, weights: Array | None, both: bool) -> tuple[Any, ...]:
-    shape = (-1, values.shape[-1])
-    pulls, precisions = np.empty(values.shape), np.empty(values.shape) if both else None
+    """Weights times values, the weights if `both`, and the sums of `splines.weigh`.
+
+    With neither weights nor `both`, the first is right only if no value is missing.
+    """
+    shape, same = (-1, values.shape[-1]), weights is None and not both and values.dtype == float
+    pulls = None if same else np.empty(values.shape)
+    precisions = np.empty(values.shape) if both else None
     flat: Any = (a if a is None else a.reshape(shape) for a in (values, weights, pulls, precisions))
-    return pulls, precisions, *splines.weigh(*flat)
+    return values if same else pulls, precisions, *splines.weigh(*flat)
 
 
 def _of_points(space: TensorBasis, block: CodedBlock, deviance: float, with_gram: bool) -> _Part:
@@ -147,12 +152,14 @@ def _of_grid(space: TensorBasis, block: DenseBlock, deviance: float, with_gram: 
     alike = weights is None or weights.min() == weights.max()
     alike = alike and not np.isnan(values[(0,) * (values.ndim - 1)]).any()
     pulls, precisions, squares, weight, count = weighed(values, weights, not alike)
+    if alike and count < values.size:
+        alike, (pulls, precisions, *_) = False, weighed(values, weights, True)
     if not with_gram:
         gram: Any = None
-    elif alike and count == values.size:
-        gram = block.place, weight / count if weights is None else float(weights.flat[0])
+    elif alike:
+        gram = block.place, 1.0 if weights is None else float(weights.flat[0])
     else:
-        gram = contracted(weighed(values, weights, True)[1] if alike else precisions, True)
+        gram = contracted(precisions, True)
     return _Part(contracted(pulls, False), gram, squares, weight, count, deviance)
 
 

@@ -16,7 +16,7 @@ from tablekit.engine.correlated.structure import keeps_band, tensor_model
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.sizing.growth import fit_growing
-from tablekit.engine.sizing.sizers import Budget, TensorSizer, planned_layout
+from tablekit.engine.sizing.sizers import AMPLE, Budget, TensorSizer, planned_layout
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
 from tablekit.models.correlation import AR1, along_axis, along_points
@@ -265,7 +265,7 @@ def _smooth(
     ]
 
     def budget() -> Budget:
-        n_obs, series = inputs.count_observations(source, threads), settings.correlation
+        n_obs, series = inputs.count_observations(source, threads, AMPLE), settings.correlation
         if series is not None and not keeps_band(series, specs):
             return Budget(n_obs, _FIRST_DENSE, MOST_DENSE)
         # A complete table is quick at any size, and a robust fit rejects what it cannot follow.

@@ -32,6 +32,16 @@ class Rows(NamedTuple):
             products[:, :kept, offset] = self.values[:, :kept] * self.values[:, offset:]
         return Rows(self.first * band, products.reshape(n, -1), self.size * band)
 
+    def summed(self, bins: Array, count: int) -> "Rows":
+        """One row for each of some bins: the sum of those in it."""
+        first = np.full(count, self.first.max())
+        np.minimum.at(first, bins, self.first)
+        places = (self.first - first[bins])[:, None] + np.arange(self.values.shape[1])
+        width = int(places.max()) + 1
+        places += width * bins[:, None]
+        values = np.bincount(places.ravel(), self.values.ravel(), count * width)
+        return Rows(first, values.reshape(count, width), self.size)
+
     def gram(self, band: int) -> Array:
         """B'B, as size x band."""
         gram = np.zeros(self.size * band)
@@ -81,7 +91,9 @@ def _around(array: Array, axis: int) -> Array:
 
 
 def contract(array: Array, rows: Sequence[Rows | None]) -> Array:
-    """B' applied along each leading axis of a C-ordered array; None leaves an axis as it is."""
+    """B' applied along each leading axis; None leaves an axis as it is."""
+    if not (array.ndim == 2 and array.shape[1] > 1 and array.strides[1] == array.itemsize):
+        array = np.ascontiguousarray(array)
     for axis, own in enumerate(rows):
         if own is not None:
             shape = (*array.shape[:axis], own.size, *array.shape[axis + 1 :])

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import tablekit as tk
+from tablekit.engine.sizing import findings
+from tablekit.engine.sizing.binning import binned
 
 sys.path.append(str(Path(__file__).parents[2]))
 from benchmarks.accuracy import sizes
@@ -162,3 +164,35 @@ def test_a_narrow_hill_is_found_beyond_the_pilot(rng):
 def test_k_may_be_numpys_integers(rng):
     y = rng.normal(size=(9, 8, 7))
     assert tk.smooth_table(y, k=np.array([7, 7, 7], np.int8)).coef.shape == (7, 7, 7)
+
+
+@pytest.mark.parametrize("holes", [0, 0.1])
+@pytest.mark.parametrize("layout", ["C", "F", "float32", "strided"])
+@pytest.mark.parametrize(
+    "basis", [tk.Cubic(), tk.Cyclic(period=(0.3, 1.3)), tk.PSpline(degree=2), tk.Factor()]
+)
+def test_bins_of_a_table_hold_the_sums_of_its_residuals(monkeypatch, basis, layout, holes):
+    rng, seen = np.random.default_rng(0), []
+    coords = [rng.permutation(np.arange(n) / n) for n in (31, 9001)]
+    wide = rng.normal(np.sin(6 * coords[0])[:, None], 1, (31, 9100)) + 1e3
+    wide[rng.random(wide.shape) < holes] = np.nan
+    y = wide[:, :9001]
+    y = {"C": y.copy(), "F": np.asfortranarray(y), "float32": y.astype("f")}.get(layout, y)
+
+    def recorded(source, fitted, lattices, *others):
+        seen[:] = zip(lattices, found := binned(source, fitted, lattices, *others))
+        return found
+
+    monkeypatch.setattr(findings, "binned", recorded)
+    labelled = isinstance(basis, tk.Factor)
+    given = [None if labelled else coords[0], coords[1]]
+    fit = tk.smooth_table(y, bases=[basis, None], coords=given, k=[None, None if labelled else 40])
+    coords[0] = np.arange(31.0) if labelled else coords[0]
+    assert seen
+    for (rulers, shape, _), sums in seen:
+        axes = zip(rulers, coords, shape)
+        bins = [np.minimum(own.places(x) * n, n - 1).astype(int) for own, x, n in axes]
+        for found, cells in zip(sums, [np.nan_to_num(fit.residuals()), 1.0 * ~np.isnan(y)]):
+            expected = np.zeros(shape)
+            np.add.at(expected, np.ix_(*bins), cells)
+            assert_allclose(found, expected, atol=1e-7)

@@ -131,7 +131,7 @@ def _folded(rows: Array, fold: Array, size: int) -> Array:
     """Add up the rows that padding has kept apart."""
     if not rows.size:
         return np.zeros((size, rows.shape[1]))
-    return contract(np.ascontiguousarray(rows), [Rows(fold, np.ones((len(fold), 1)), size)])
+    return contract(rows, [Rows(fold, np.ones((len(fold), 1)), size)])
 
 
 def sum_products(

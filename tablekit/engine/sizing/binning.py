@@ -1,7 +1,7 @@
 """Working residuals, summed in bins along the axes of each term."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from tablekit.engine.irls import Fitted
 from tablekit.engine.model import TensorModel
 from tablekit.engine.sizing.ruler import Ruler
 from tablekit.engine.tensor_equations import weighed
-from tablekit.terms.rows import Rows, contract
+from tablekit.terms.rows import Rows, contract, expand
+from tablekit.terms.tensor_basis import TensorBasis
 
 
 class Lattice(NamedTuple):
@@ -38,7 +39,7 @@ def free_coefficients(fitted: Fitted) -> Array:
 
 Part = tuple[Any, Array]  # a window of a lattice, and what goes there
 # From a block, its weights times residuals and its weights, to those two parts of each lattice.
-Binner = Callable[[Any, Array, Array | None], list[Part]]
+Binner = Callable[..., list[Part]]
 
 
 def _bins(places: Array, count: int) -> Array:
@@ -70,57 +71,87 @@ def _of_rows(
     return parts
 
 
-def _of_grid(lattices: Sequence[Lattice], levels: Sequence[Array]) -> Binner:
-    places = [ruler.places(x) for ruler, x in zip(lattices[0].rulers, levels)]
+class _Grid:
+    """The bins of a table's levels, in each of some lattices."""
 
-    def along(axis: int, count: int, part: slice) -> tuple[slice, Rows | None, Array]:
-        """The bins that some levels reach, the map to them, and how many levels each has."""
-        bins = _bins(places[axis][part], count)
+    def __init__(self, lattices: Sequence[Lattice], levels: Sequence[Array]) -> None:
+        self.lattices, self.memo = lattices, WholeAxes(list(map(len, levels)))
+        self.places = [ruler.places(x) for ruler, x in zip(lattices[0].rulers, levels)]
+
+    def _along(self, axis: int, count: int, part: slice) -> tuple[slice, Rows | None]:
+        """The bins that some levels reach, and the map to them."""
+        bins = _bins(self.places[axis][part], count)
         window, rows = Rows(bins, np.ones((len(bins), 1)), count).window()
-        return window, None if (np.diff(bins) == 1).all() else rows, np.bincount(rows.first)
+        return window, None if (np.diff(bins) == 1).all() else rows
 
-    memo = WholeAxes(list(map(len, levels)))
-
-    def parts(block: DenseBlock, pulls: Array, weights: Array | None) -> list[Part]:
+    def parts(self, block: DenseBlock, *arrays: Array) -> list[Part]:
+        """The arrays are transposed if the block is flipped."""
         found: list[Part] = []
-        for lattice in lattices:
+        for lattice in self.lattices:
             axes = enumerate(zip(lattice.shape, block.place))
-            window, rows, counts = zip(*(memo.get(along, a, n, part) for a, (n, part) in axes))
-            totals = (
-                reduce(np.multiply.outer, counts) if weights is None else contract(weights, rows)
-            )
-            found += [(window, contract(pulls, rows)), (window, totals)]
+            window, rows = zip(*(self.memo.get(self._along, a, n, part) for a, (n, part) in axes))
+            for array in arrays:
+                sums = contract(array, rows[::-1]).T if block.flipped else contract(array, rows)
+                found.append((window, sums))
         return found
 
-    return parts
+
+def _totals(shapes: Sequence[tuple[int, ...]], blocks: Iterable[list[Part]]) -> list[Array]:
+    totals = [np.zeros(shape) for shape in shapes]
+    for parts in blocks:
+        for total, (window, part) in zip(totals, parts):
+            total[window] += part
+    return totals
+
+
+def _of_complete_table(
+    source: Source, space: TensorBasis, coef: Array, grid: _Grid, workers: int
+) -> list[Binned]:
+    """The sums of the data, less those of the fit, which need not be found at any cell."""
+
+    def sums(block: DenseBlock) -> list[Part]:
+        values = block.values.T if block.flipped else block.values
+        return grid.parts(block, values.astype(float, copy=False))
+
+    shapes, rows = [one.shape for one in grid.lattices], space.rows([slice(None)] * source.ndim)
+    found, cells = [], source.large_block
+    for total in _totals(shapes, source.map(sums, workers, cells=cells)):
+        axes = [(_bins(places, n), n) for places, n in zip(grid.places, total.shape)]
+        total -= expand(coef, [own.summed(*axis) for own, axis in zip(rows, axes)])
+        counts = (np.bincount(bins, minlength=n) * 1.0 for bins, n in axes)
+        found.append(Binned(total, reduce(np.multiply.outer, counts)))
+    return found
 
 
 def binned(
     source: Source, fitted: Fitted, lattices: Sequence[Lattice], series: Series | None, workers: int
 ) -> list[Binned]:
     """In one pass. Correlated residuals are whitened, which keeps a wave's frequency."""
-    model, family = fitted.model, fitted.family
-    eta = model.predictor(free_coefficients(fitted))
+    model, family, coef = fitted.model, fitted.family, free_coefficients(fitted)
     levels = model.levels if isinstance(model, TensorModel) else None
-    white = None if series is None else series.innovations(source, eta, fitted.rho or 0.0, workers)
-    if levels is None or source.long:
-        parts = _of_rows(lattices, list(getattr(model, "columns", range(source.ndim))), levels)
+    plain = fitted.n_obs == source.size and source.weights is None and family.least_squares
+    if isinstance(model, TensorModel) and levels and not source.long:
+        grid = _Grid(lattices, levels)
+        if plain and series is None and source.offset is None:
+            return _of_complete_table(source, model.space, coef, grid, workers)
+        parts: Binner = grid.parts
     else:
-        parts = _of_grid(lattices, levels)
-    complete = fitted.n_obs == source.size
+        parts = _of_rows(lattices, list(getattr(model, "columns", range(source.ndim))), levels)
+    eta = model.predictor(coef)
+    white = None if series is None else series.innovations(source, eta, fitted.rho or 0.0, workers)
 
     def sums(block: Block) -> list[Part]:
         residuals, weights, _ = family.working(block, eta(block))
-        residuals = np.ascontiguousarray(residuals if white is None else white[block.place])
-        if weights is None and complete:
+        residuals = residuals if white is None else white[block.place]
+        if plain and source.long:
             return parts(block, residuals, None)
+        if isinstance(block, DenseBlock) and block.flipped:
+            residuals, weights = residuals.T, weights if weights is None else weights.T
         weights = weights if weights is None else np.ascontiguousarray(weights)
-        return parts(block, *weighed(residuals, weights, True)[:2])
+        return parts(block, *weighed(np.ascontiguousarray(residuals), weights, True)[:2])
 
     largest = max(math.prod(lattice.shape) for lattice in lattices)
     cells = max(BLOCK // min(len(lattices), 8), largest // 2) if source.long else BLOCK
-    totals = [np.zeros(lattice.shape) for lattice in lattices for _ in Binned._fields]
-    for found in source.map(sums, workers, cells=cells):
-        for total, (window, part) in zip(totals, found):
-            total[window] += part
+    shapes = [lattice.shape for lattice in lattices for _ in Binned._fields]
+    totals = _totals(shapes, source.map(sums, workers, cells=cells))
     return list(map(Binned, totals[::2], totals[1::2]))
