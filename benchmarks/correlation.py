@@ -51,6 +51,7 @@ CASES = {
     "series 1e5, k=5000, holes": lambda: series(100_000, 5_000, missing=0.1),
     "series 1e5, k=5000, uneven": lambda: series(100_000, 5_000, jitter=0.9),
     "table 300 x 1000, k=30": lambda: table((300, 1000), 30),
+    "table 1000 x 1000, k=200": lambda: table((1000, 1000), 200),
     "table 300 x 1000, k=30, holes": lambda: table((300, 1000), 30, missing=0.1),
     "gam 1e5, two smooths": lambda: panel(1, 100_000, [tk.s("t", k=2000), tk.s("x", k=20)]),
     "gam 1e5, 5000 groups": lambda: panel(5_000, 20, [tk.s("t"), tk.s("x", k=20), tk.re("g")]),

@@ -106,6 +106,9 @@ NEWER = {  # than 0.1.0
     "smooth series, AR1": lambda: on(
         tk.smooth_points, *series(200_000, 0.7), correlation=tk.AR1(0)
     ),
+    "smooth table, AR1": lambda: on(
+        tk.smooth_table, inputs.image(900, 700), k=150, correlation=tk.AR1(1)
+    ),
     "smooth series, increasing": lambda: on(tk.smooth_points, *series(100_000), shape="increasing"),
     "gam few rows": lambda: gam(1000, 4),
     "gam many rows": lambda: gam(1_000_000, 8),

@@ -15,6 +15,7 @@ from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit.engine import solvers, tensor_equations
 from tablekit.engine.equations import Equations
+from tablekit.engine.solvers.lines import Lines, LinesSolver
 from tablekit.engine.solvers.protocol import Cone, Request, ShapedSolver, Solution, Solver
 from tablekit.engine.tensor_equations import TensorGram
 from tablekit.engine.variance_components import Starts
@@ -167,8 +168,8 @@ class Model(Generic[Gram]):
         return other
 
     def capped(self, lam: Array, log_range: tuple[Array, Array]) -> Array:
-        """Beyond this cap the fit is its limit to rounding."""
-        return np.minimum(lam, np.exp(log_range[1] + 32))
+        """Here the fit is its limit to 11 digits. Further on, rounding would penalise a line."""
+        return np.minimum(lam, np.exp(log_range[1] + 24))
 
     def about(self, equations: Equations[Gram], origin: Array) -> Equations[Gram]:
         return equations.about(origin, self, self.size_of(equations, origin))
@@ -234,7 +235,15 @@ class TensorModel(Model[TensorGram]):
     def penalty(self, lam: Array, coef: Array) -> float:
         return self.structure.value(lam, coef)
 
+    def _lines(self, equations: Equations[TensorGram]) -> Lines | None:
+        if self.levels is None or self.inequalities is not None:
+            return None
+        return Lines.of(equations.gram, self.structure)
+
     def choose_solver(self, equations: Equations[TensorGram], request: Request) -> str:
+        direct = request.solver in ("auto", "banded") and not request.reweighted
+        if direct and self._lines(equations):
+            return "banded"
         # A shape couples the modes that the diagonal solver keeps apart, but stays in the band.
         apart = self.inequalities is None or request.solver == "diagonal"
         return solvers.choose(request, apart and isinstance(equations.gram, float), self.structure)
@@ -242,12 +251,18 @@ class TensorModel(Model[TensorGram]):
     def free_solver(
         self, name: str, equations: Equations[TensorGram], workers: int, seed: int
     ) -> Solver:
+        if name == "banded" and self.levels is not None:
+            if lines := self._lines(equations):
+                return LinesSolver(equations, self.structure, lines, workers)
+            # These may not be the equations for which the solver was chosen.
+            solvers.require_room(self.structure.layout, name, False)
         return solvers.SOLVERS[name](equations, self.structure, workers, seed)
 
     def quicker_than_banded(
         self, equations: Equations[TensorGram], workers: int, seed: int
     ) -> Solver | None:
-        if self.inequalities is None and np.isnan(self.wanted[self.structure.axes]).all():
+        chosen = np.isnan(self.wanted[self.structure.axes]).all()
+        if chosen and self.inequalities is None and not self._lines(equations):
             return solvers.quicker_than_banded(equations, self.structure, workers, seed)
         return None
 

@@ -1,5 +1,6 @@
 """Autoregressive errors: what a user asks for, and the series that the data then fall into."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
@@ -15,13 +16,15 @@ from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.typing import Column
 from tablekit._kernels.pairs import decay
-from tablekit.engine.correlated.series import Series, gathered, in_steps
+from tablekit.engine.correlated.series import Series, TableSeries, gathered, in_steps
 from tablekit.engine.least_squares import Settings
 from tablekit.models.gam.columns import find_column, read_column
+from tablekit.models.inputs import count_observations
 from tablekit.models.positions import Columns, Positions
 from tablekit.terms.term import LabelColumn
 
 _HELD = 16.0  # values that a fit keeps for each observation, beside its coordinates
+_HELD_BY_LINE = 5.0  # and for each cell of a complete table
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +77,12 @@ def _require_suitable(correlation: AR1, settings: Settings, source: Source) -> N
         )
     if settings.solver in ("diagonal", "iterative"):
         raise ValueError(f"AR1 is not available with solver={settings.solver!r}; use solver='auto'")
-    needed = (_HELD + source.ndim) * source.size
-    checks.require_memory(needed, f"AR1 on {source.size:,} values", "fit a part of the data")
+    _require_room(source, _HELD_BY_LINE)
+
+
+def _require_room(source: Source, held: float) -> None:
+    what = f"AR1 on {source.size:,} values"
+    checks.require_memory(held * source.size, what, "fit a part of the data")
 
 
 def _is_name(value: Column) -> bool:
@@ -131,6 +138,7 @@ def _sorted(rows: Array, times: Array, groups: Sequence[Array]) -> tuple[Array, 
 
 
 def _present(source: Source, workers: int) -> Array:
+    _require_room(source, _HELD + source.ndim)
     present = ~np.isnan(gathered(source, lambda block: block.values, workers))
     checks.require_observations(int(np.count_nonzero(present)), "the response")
     return present
@@ -234,14 +242,23 @@ def along_axis(
             "in a table each line along AR1's axis is a series; give that axis's name or number, "
             "and no by="
         )
-    axis, present = table._axes.number_of(correlation.along, "AR1"), _present(source, workers)
+    axis = table._axes.number_of(correlation.along, "AR1")
+    ascending = np.argsort(levels[axis], kind="stable")
+    alike = not source.long and source.weights is None
+    if alike and count_observations(source, workers) == source.size:
+        placed = [x[ascending] if own == axis else x for own, x in enumerate(levels)]
+        first = ascending * math.prod(source.shape[axis + 1 :])
+        same = np.ones(len(first) - 1, bool)
+        line = _series(correlation, table, first, same, placed[axis], placed, workers)
+        lines = TableSeries(line.rho, ascending, line.steps, placed, None, axis)
+        return replace(settings, correlation=lines)
+    present = _present(source, workers)
     if source.long:
         codes = [np.asarray(code) for code in source.codes]
         times, others = levels[axis][codes[axis]], codes[:axis] + codes[axis + 1 :]
         order, same = _sorted(np.flatnonzero(present), times, others)
         placed = [x[code[order]] for x, code in zip(levels, codes)]
     else:
-        ascending = np.argsort(levels[axis], kind="stable")
 
         def in_lines(cells: Array) -> Array:
             cells = cells.take(ascending, axis) if cells.shape[axis] > 1 else cells

@@ -72,6 +72,30 @@ class AxisBasis:
         mass = np.eye(self.size) if self.dense_mass is None else self.dense_mass
         return modes_of(root, mass, self.nullity)
 
+    @cached
+    def in_modes(self) -> "AxisBasis":
+        """With the modes for functions, whose mass is an identity and roughness diagonal."""
+        values, size = self.modes.values, self.size
+        root = self.root and Rows(np.arange(size), np.sqrt(values)[:, None], size)
+        null = None if self.null is None else np.eye(size, self.nullity)[::-1]
+        modal = AxisBasis(self.spec, size, 1, root=root, null=null)
+        vars(modal)["modes"] = Modes(values)
+        return modal
+
+    @cached
+    def mass_logdet(self) -> float:
+        return 0.0 if self.dense_mass is None else float(np.linalg.slogdet(self.dense_mass)[1])
+
+    def folded_modes(self) -> Array | None:
+        """The map from the modes' variances to a folded covariance; None for an identity."""
+        if self.modes.vectors is None and self.band == 1:
+            return None
+        vectors = np.eye(self.size) if self.modes.vectors is None else self.modes.vectors
+        later = (np.arange(self.size)[:, None] + np.arange(self.band)) % self.size
+        products = vectors[:, None] * vectors[later]
+        products[:, 1:] *= 2
+        return products.reshape(-1, self.size)
+
     def smoothest(self, count: int) -> tuple[Array, Array, Array]:
         """Nearly the first modes' roughness, vectors and inverses, at a cost linear in the size.
 

@@ -16,6 +16,7 @@ from scipy.stats import t as student
 
 import tablekit as tk
 from tablekit._core.threads import serial_blas
+from tablekit.engine.solvers.lines import LinesSolution
 
 R = dict(np.load(STORED))
 DATA = pd.DataFrame(R["data"]).sample(frac=1, random_state=0)
@@ -111,6 +112,24 @@ def test_tables(axis, missing, tmp_path):
     lines = np.delete(places, axis, 0).T @ [100, 1]
     Dense.of(fit, y[kept], covariance(places[axis, kept], lines[kept], 0.6), kept).check(fit, kept)
     check_saved(fit, None, tmp_path)
+
+
+@pytest.mark.parametrize(("axis", "rho"), [(0, 0.6), (1, None)])
+@pytest.mark.parametrize("other", [tk.Cubic(20), tk.Whittaker(), tk.Cyclic(20, period=(0, 30))])
+def test_a_complete_table_is_solved_line_by_line(other, axis, rho, tmp_path):
+    rng = np.random.default_rng(0)
+    times, bases = rng.permutation(np.delete(np.arange(33), [4, 20, 21])), [other] * 2
+    coords, bases[axis] = [times, times], tk.Cubic(26)
+    places = np.stack(np.meshgrid(*coords, indexing="ij")).reshape(2, -1)
+    noise = np.linalg.cholesky(covariance(places[axis], places[1 - axis], 0.6))
+    y = 2 * np.sin(places.sum(axis=0) / 4.8) + noise @ rng.normal(size=900)
+    options = {"coords": coords, "bases": bases, "correlation": tk.AR1(axis, rho=rho)}
+    fit = tk.smooth_table(y.reshape(30, 30), **options)
+    assert isinstance(fit._solution, LinesSolution)
+    Dense.of(fit, y, covariance(places[axis], places[1 - axis], fit.rho)).check(fit)
+    check_saved(fit, None, tmp_path)
+    by_cell = tk.smooth_table(y.reshape(30, 30), weights=np.ones((30, 30)), **options)
+    assert_allclose([fit.rho, fit.score], [by_cell.rho, by_cell.score], rtol=1e-6)
 
 
 def test_long_and_wide_tables_agree():

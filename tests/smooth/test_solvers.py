@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 import tablekit as tk
 from tablekit._core import checks
+from tablekit.engine.solvers import lines
 from tablekit.engine.solvers.banded import BandedSolver
 
 
@@ -139,3 +140,38 @@ def test_few_holes_are_solved_by_iteration_and_still_have_exact_errors(rng):
     given = tk.smooth_table(y, k=55, lam=fit.lam)
     errors = (one.standard_error() / one.scale**0.5 for one in (fit, given))
     assert_allclose(*errors, rtol=1e-9)
+
+
+@pytest.mark.parametrize("lam", [None, [1e30, 1.0], [1.0, 1e30]])
+@pytest.mark.parametrize("uneven", ["missing", "weights", "bounds", "cube"])
+def test_lines_that_are_alike_give_the_whole_band_s_answer(monkeypatch, rng, uneven, lam):
+    y, options = image(rng, 40, 50)[1], {"k": (22, 25), "lam": lam}
+    if uneven == "weights":
+        options["weights"] = np.outer(np.exp(rng.normal(size=40)), np.ones(50))
+    elif uneven == "bounds":
+        options["bases"] = [None, tk.Cubic(bounds=(0, 70))]
+    elif uneven == "cube":
+        y, options = image(rng, 12, 20, 14)[1], {"k": (6, 9, 7), "lam": lam and [*lam, None]}
+    if uneven in ("missing", "cube"):
+        y[:, [3, 10, 11]] = np.nan
+    fit = tk.smooth_table(y, **options)
+    assert isinstance(fit._solution, lines.LinesSolution)
+    monkeypatch.setattr(lines, "_OVERHEAD", np.inf)
+    whole = tk.smooth_table(y, **options)
+    assert_allclose([fit.edf, fit.score], [whole.edf, whole.score], rtol=1e-4)
+    assert_allclose(fit.standard_error(), whole.standard_error(), rtol=1e-3)
+    assert_allclose(fit.refit(y**2).fitted(), whole.refit(y**2).fitted(), atol=1e-4)
+    assert_allclose(fit.sample(size=300, rng=0).std(axis=0) / whole.standard_error(), 1, atol=0.25)
+
+
+def test_one_hole_makes_the_lines_unlike(rng):
+    y = image(rng, 40, 50)[1]
+    y[:, 7] = y[20, 30] = np.nan
+    assert not isinstance(tk.smooth_table(y, k=25)._solution, lines.LinesSolution)
+
+
+def test_a_huge_lam_leaves_a_line_along_graded_knots(rng):
+    x = np.geomspace(1e-6, 1, 24)
+    y, options = rng.normal(x, 0.3, (20, 24)), {"k": (7, 24), "coords": [None, x], "lam": [1, 1e20]}
+    fits = (tk.smooth_table(y, solver=name, **options) for name in ("banded", "diagonal"))
+    assert_allclose(*(fit.fitted() for fit in fits), atol=1e-4)

@@ -47,7 +47,10 @@ class Whitening:
         white, constant = pairs.of(self.residuals), pairs.own + pairs.carried
         gram, rhs = self.summer(pairs, white)
         # The weight is what the data say of a constant, and so nearly of any slow wave.
-        squares, weight = float(white @ white), float(constant @ constant)
+        squares, weight = (
+            float(np.vdot(white, white)),
+            self.series.copies * float(constant @ constant),
+        )
         return replace(self.plain, gram=gram, rhs=rhs, squares=squares, weight=weight)
 
     def _alone(self, chosen: Array) -> Mixture:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
@@ -54,7 +56,7 @@ class Correlated(LeastSquares):
 
     def squares(self, source: Source, solution: Solution, family: Loss) -> float:
         white = self.series.whitened(self.rho).of(self._residuals(source, solution.coef))
-        return float(white @ white)
+        return float(np.vdot(white, white))
 
     def score(self, solution: Solution) -> float:
         logdet = self.series.logdet(self.rho) * (self.settings.method == "reml")

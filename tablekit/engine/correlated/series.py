@@ -68,8 +68,13 @@ class Series:
     codes: Sequence[Array]  # the coordinates on each of the source's axes
     roots: Array | None  # of the weights
 
+    @property
+    def copies(self) -> int:
+        """How many observations each entry stands for."""
+        return 1
+
     def __len__(self) -> int:
-        return len(self.order)
+        return len(self.order) * self.copies
 
     @cached
     def linked(self) -> Array:
@@ -85,8 +90,9 @@ class Series:
         """The distinct ones, and how often each occurs."""
         steps = self.steps[self.linked]
         if len(steps) and steps.min() == steps.max():
-            return steps[:1], np.array([len(steps)])
-        return np.unique(steps, return_counts=True)
+            return steps[:1], np.array([len(steps) * self.copies])
+        steps, counts = np.unique(steps, return_counts=True)
+        return steps, counts * self.copies
 
     @cached
     def _few_gaps(self) -> tuple[Array, Array]:
@@ -109,8 +115,11 @@ class Series:
     ) -> Array:
         """Whitened residuals, laid out as the data are, and still with their weights' variances."""
         white = self.whitened(rho).of(self.residuals(source, eta, workers))
+        return self._laid_out(white if self.roots is None else white / self.roots, source)
+
+    def _laid_out(self, values: Array, source: Source) -> Array:
         out = np.full(source.values.shape, np.nan)
-        out.flat[self.order] = white if self.roots is None else white / self.roots
+        out.flat[self.order] = values
         return out
 
     def pairs(self, later: Array, earlier: Array, own: Array, carried: Array) -> Pairs:
@@ -127,7 +136,7 @@ class Series:
 
     def whitened(self, rho: float, rows: Array | None = None) -> Pairs:
         """What is new in some observations, or in all, scaled to the errors' own variance."""
-        rows = np.arange(len(self)) if rows is None else rows
+        rows = np.arange(len(self.order)) if rows is None else rows
         return self.pairs(rows, *kernels.whitened(rho, self.steps, rows))
 
     def logdet(self, rho: float) -> float:
@@ -160,5 +169,32 @@ class Series:
         white, n = self.whitened(self.rho).of(residuals), len(self)
         weights = 0.0 if self.roots is None else np.log(self.roots).sum()
         with np.errstate(divide="ignore"):
-            misfit = n * (np.log(2 * np.pi * (white @ white) / n) + 1)
+            misfit = n * (np.log(2 * np.pi * np.vdot(white, white) / n) + 1)
         return float(weights - (misfit + self.logdet(self.rho)) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class TableSeries(Series):
+    """The lines of a complete table without weights, which are all alike.
+
+    Arrays describe one line, `codes` has each axis's levels, and residuals are lines x levels.
+    """
+
+    axis: int
+
+    @property
+    def copies(self) -> int:
+        return math.prod(map(len, self.codes)) // len(self.order)
+
+    def changes(self, column: int) -> bool:
+        return column == self.axis and super().changes(column)
+
+    def residuals(self, source: Source, eta: Callable[[Block], Array], workers: int) -> Array:
+        cells = gathered(source, lambda block: block.values - eta(block), workers)
+        lines = np.moveaxis(cells.reshape(source.shape), self.axis, -1)
+        return lines.take(self.order, -1).reshape(self.copies, -1)
+
+    def _laid_out(self, values: Array, source: Source) -> Array:
+        across = [n for axis, n in enumerate(source.shape) if axis != self.axis]
+        lines = values.take(np.argsort(self.order), -1).reshape(*across, -1)
+        return np.moveaxis(lines, -1, self.axis)

@@ -13,7 +13,7 @@ import numpy as np
 from tablekit._core.checks import Array
 from tablekit.engine import solvers
 from tablekit.engine.bordered.model import BorderedModel
-from tablekit.engine.correlated.series import Series
+from tablekit.engine.correlated.series import Series, TableSeries
 from tablekit.engine.levels.core import LevelsCore
 from tablekit.engine.levels.nesting import Nesting
 from tablekit.engine.model import TensorModel
@@ -83,7 +83,9 @@ def tensor_model(
         return TensorModel(term, lam, levels)
     if (wide := _banded(term, series, term.columns)) is None:
         return DenseTensorModel(term, lam, levels)
-    solvers.require_room(wide.penalty.layout, "banded", False)
+    # A complete table may be solved line by line, in less room than any other solver takes.
+    asked = "auto" if isinstance(series, TableSeries) else "banded"
+    solvers.require_room(wide.penalty.layout, asked, False)
     return TensorModel(wide, lam, levels)
 
 

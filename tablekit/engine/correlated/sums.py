@@ -13,13 +13,14 @@ from tablekit._kernels import pairs as kernels
 from tablekit.engine.bordered.design import Design, Packed
 from tablekit.engine.bordered.equations import BlockSums, BorderedGram, Known, Run
 from tablekit.engine.bordered.model import BorderedModel
-from tablekit.engine.correlated.series import Pairs, Series
+from tablekit.engine.correlated.series import Pairs, Series, TableSeries
 from tablekit.engine.correlated.structure import moving_axes
 from tablekit.engine.levels.forest import Forest
 from tablekit.engine.levels.gram import LevelSums, Reach
 from tablekit.engine.model import TensorModel
 from tablekit.engine.solvers.dense import DenseTensorModel
-from tablekit.terms.rows import design_matrix
+from tablekit.linalg._tensor import band_to_dense
+from tablekit.terms.rows import contract, design_matrix
 from tablekit.terms.tensor import Tensor
 
 Gram = Array | BorderedGram
@@ -61,6 +62,34 @@ class BandSummer:
             gram += bands.reshape(gram.shape)
             rhs += sums.reshape(rhs.shape)
         return np.moveaxis(gram, -1, self.axis).copy(), np.moveaxis(rhs, -1, self.axis).copy()
+
+
+class TableSummer:
+    """Every line has the same pairs, so the Gram matrix is a product with that of one line."""
+
+    def __init__(self, term: Tensor, series: TableSeries, dense: bool) -> None:
+        self.axis, self.dense, self.bases = series.axis, dense, term.bases
+        self.rows = [basis.rows(x) for basis, x in zip(term.bases, series.codes)]
+        self.grams = [rows.gram(basis.band) for rows, basis in zip(self.rows, term.bases)]
+        self.line = self.rows.pop(self.axis)
+
+    def _gram(self, pairs: Pairs) -> Array:
+        size, n = self.line.size, len(pairs.later)
+        band = size if self.dense else self.bases[self.axis].band
+        own, nothing = np.zeros((1, size, band)), np.zeros(n)
+        kernels.band(*self.line[:2], *pairs, nothing, np.zeros(n, np.intp), own, own[..., 0].copy())
+        grams = [*self.grams[: self.axis], own[0], *self.grams[self.axis + 1 :]]
+        if self.dense:
+            return reduce(np.kron, map(band_to_dense, grams))
+        return np.asarray(reduce(np.multiply.outer, [gram.ravel() for gram in grams]))
+
+    def __call__(self, pairs: Pairs, residuals: Array) -> tuple[Array, Array]:
+        across = contract(residuals.reshape(*(len(own.first) for own in self.rows), -1), self.rows)
+        later, earlier = (
+            contract(across * amounts, [*[None] * len(self.rows), self.line.take(levels)])
+            for levels, amounts in [(pairs.later, pairs.own), (pairs.earlier, pairs.carried)]
+        )
+        return self._gram(pairs), np.moveaxis(later + earlier, -1, self.axis).copy()
 
 
 class BorderedSummer:
@@ -133,6 +162,8 @@ def summer_of(model: object, series: Series, like: Gram, workers: int) -> Summer
     assert isinstance(model, TensorModel)
     (term,) = model.terms
     assert isinstance(term, Tensor)
+    if isinstance(series, TableSeries):
+        return TableSummer(term, series, isinstance(model, DenseTensorModel))
     if not isinstance(model, DenseTensorModel):
         return BandSummer(term, series, term.columns)
     alone, shape = BorderedModel([term], [model.wanted], term.columns), model.shape

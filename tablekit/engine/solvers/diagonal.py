@@ -60,19 +60,10 @@ class DiagonalSolution(TensorSolution):
         )
 
     def covariance(self) -> Array:
-        maps: list[Array | None] = []
-        for basis, modes in zip(self.penalty.bases, self.penalty.modes):
-            if modes.vectors is None and basis.band == 1:
-                maps.append(None)
-                continue
-            vectors = np.eye(basis.size) if modes.vectors is None else modes.vectors
-            later = (np.arange(basis.size)[:, None] + np.arange(basis.band)) % basis.size
-            products = vectors[:, None] * vectors[later]
-            products[:, 1:] *= 2
-            maps.append(products.reshape(-1, basis.size))
         checks.require_memory(
             3.0 * math.prod(self.penalty.layout.shape), "standard errors", "use sample"
         )
+        maps = [basis.folded_modes() for basis in self.penalty.bases]
         return kronecker.apply(maps, 1 / self.diagonal)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
