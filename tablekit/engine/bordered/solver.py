@@ -151,13 +151,9 @@ class BorderedSolution(Solution):
         )
 
     @cached
-    def _step(self) -> Array:
+    def step(self) -> Array:
         core = self._core_given_border
         return np.append(self.border.from_modes(self._amounts), core.step if core else [])
-
-    @property
-    def step(self) -> Array:
-        return self._step
 
     @property
     def explained(self) -> float:
@@ -165,16 +161,12 @@ class BorderedSolution(Solution):
         return own + (self.core.explained if self.core else 0.0)
 
     @cached
-    def _complexity(self) -> float:
+    def complexity(self) -> float:
         total = relative_logdet(self.factor, self.penalties) + (
             self.core.complexity if self.core else 0.0
         )
         tilt = self.equations.tilt
         return total if tilt is None else total + float(tilt @ self.step)
-
-    @property
-    def complexity(self) -> float:
-        return self._complexity
 
     @cached
     def _shares(self) -> Array:
@@ -187,17 +179,13 @@ class BorderedSolution(Solution):
         return inverse_from_factor(self.factor, self.workers)
 
     @cached
-    def _traces(self) -> Array:
+    def traces(self) -> Array:
         # In this form a mode that is all but removed keeps the digits of what is left of it.
         traces = self._shares @ np.einsum("ij,ij->i", self.inverse, self.complement)
         if self.core and self.coupling:
             lost = self.coupling.lost(self.factor, self.inverse)
             traces = np.append(traces, self.core.traces - lost)
         return np.asarray(traces.clip(0))
-
-    @property
-    def traces(self) -> Array:
-        return self._traces
 
     @property
     def nullity(self) -> int:
@@ -223,12 +211,8 @@ class BorderedSolution(Solution):
             gradients = np.vstack([gradients, -self.coupling.pulled(own.T).T])
         return whitened(self.factor, gradients.T)
 
-    @property
-    def information(self) -> Array:
-        return self._information
-
     @cached
-    def _information(self) -> Array:
+    def information(self) -> Array:
         within, core = np.zeros((len(self.lam),) * 2), self._core_given_border
         energies = self._shares * (self.penalties * self._amounts**2)
         within[: self.count, : self.count] = energies @ self._shares.T
@@ -310,9 +294,9 @@ class BorderedSolution(Solution):
             "_reduced_rhs",
             "_amounts",
             "_core_given_border",
-            "_step",
+            "step",
             "_white_gradients",
-            "_information",
+            "information",
         ):
             vars(other).pop(name, None)
         if self.core:
