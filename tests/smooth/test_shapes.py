@@ -263,3 +263,13 @@ def test_a_trend_that_another_term_can_undo(other, solver):
     x, y = points(axes=2)
     with pytest.raises(ValueError, match=r"shape of s\(x\) would hold nothing"):
         tk.gam(dict(zip("xz", x.T)), y, [tk.s("x", shape="increasing"), other], solver=solver)
+
+
+def test_summaries_name_the_shapes():
+    x, y = points(axes=2)
+    alone = tk.smooth_points(x, y, k=5, shape=(None, "convex"))
+    assert "convex along axis 1" in alone.summary()
+    terms = [tk.s("a", k=5), tk.s("b", k=5, by="g", shape="increasing")]
+    data = {"a": x[:, 0], "b": x[:, 1], "g": np.resize(["p", "q"], len(y))}
+    assert "increasing along 'b'" in tk.gam(data, y, terms).summary()
+    assert "shape" not in tk.gam(data, y, terms[:1]).summary()

@@ -440,7 +440,7 @@ class ModelFit(Fit):
             facts["theta"] = text(self.theta)
         if self.rho is not None:
             facts["AR(1) rho"] = text(self.rho) + " (given)" * (not self._rho_chosen)
-        facts |= more
+        facts |= {name: fact for name, fact in more.items() if fact}
         if self.score == self.score:
             facts[f"{self._settings.method.upper()} score"] = text(self.score)
         facts["solver"] = self.solver + " (stochastic traces)" * self.approximate

@@ -209,6 +209,12 @@ class GamFit(SumOfTerms):
             parts.append(repr(Report(dict(zip(("", "levels", "variance", "sd"), zip(*random))))))
         facts = {"deviance": f"{text(self.deviance)} ({self.deviance_explained:.1%} explained)"}
         facts |= {"AIC": text(self.aic)} if self.aic == self.aic else {}
+        facts["shape"] = "; ".join(
+            f"{term.name} {shape} along {column!r}"
+            for term in self._term_fits.values()
+            for column, shape in zip(term.columns, getattr(term._inner, "shapes", ()))
+            if shape
+        )
         return Summary("\n\n".join([*parts, self._facts(**facts)]))
 
     def __repr__(self) -> str:

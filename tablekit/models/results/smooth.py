@@ -159,7 +159,9 @@ class SmoothFit(Surface):
             "k": self._coef.shape,
             "lam": self._lam,
         })  # fmt: skip
-        return Summary(f"{self!r}\n\n{axes}\n\n{self._facts()}")
+        shapes = enumerate(getattr(self._model.terms[0], "shapes", ()))
+        held = [f"{shape} along {self._axes.title(axis)}" for axis, shape in shapes if shape]
+        return Summary(f"{self!r}\n\n{axes}\n\n{self._facts(shape='; '.join(held))}")
 
     def __repr__(self) -> str:
         return self._headline(f"{' x '.join(map(str, self._coef.shape))} coefficients")
