@@ -120,7 +120,7 @@ def read_positions(x: TableLike, axes: Axes, scales: Sequence[Scale]) -> Positio
     """The places that a user asks about, in the coordinates of a fit."""
     count = len(scales)
     if isinstance(x, Grid):
-        given = x.positions
+        given = x.matched(axes.names)
         if not isinstance(given, Mapping) and len(given) != count:
             raise ValueError(f"the grid has {len(given)} axes, and the fit {count}")
         given = axes.per_axis("grid", given) if isinstance(given, Mapping) else given

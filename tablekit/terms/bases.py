@@ -250,7 +250,8 @@ def _continued(knots: Array, bounds: tuple[float, float], axis: Placement) -> Ar
     if max(low - first, last - high) > _ROUNDING * (last - first):
         raise ValueError(
             f"bounds=({low:g}, {high:g}) do not enclose {axis.title}, which runs from {first:g} "
-            f"to {last:g} (dates count in days from 1970); widen them"
+            f"to {last:g}; widen them (dates count in days from 1970, and are given in full, as "
+            "'2030-01-01')"
         )
     if len(knots) == 2:
         return knots  # a line stays one

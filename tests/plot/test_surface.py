@@ -109,6 +109,14 @@ def test_unsorted_uneven_coordinates_are_put_in_place():
     assert_allclose(cells(tk.plot.residuals(fit))[2], fit.residuals()[[1, 3, 2, 0], ::-1])
 
 
+def test_years_that_are_skipped_leave_a_gap():
+    years = np.setdiff1d(np.arange(1980, 2000), [1984, 1990, 1991, 1992])
+    table = tk.Table(RNG.normal(size=(16, 3)), labels=[years, [1, 2, 3]])
+    for ax in tk.plot.surface(table), tk.plot.residuals(tk.additive(table)):
+        y, _, values = cells(ax)
+        assert_allclose(y[~np.isnan(values[:, 0])], years)
+
+
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_large_table_is_averaged(lazy):
     values = np.random.default_rng(0).normal(size=(2000, 3))

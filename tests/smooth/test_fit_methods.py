@@ -175,3 +175,10 @@ def test_later_edits_to_coordinates_change_nothing(rng):
     before = results()
     coords += 1950
     assert_allclose(results(), before)
+
+
+def test_a_grid_of_named_indexes_goes_by_their_names(rng):
+    ages, years = pd.Index(range(6), name="age"), pd.Index(range(2000, 2008), name="year")
+    frame = pd.DataFrame(rng.normal(size=(6, 8)), ages, years)
+    for fit in tk.smooth_table(frame, k=4), tk.additive(frame):
+        assert_allclose(fit.predict(tk.grid(years, ages)), fit.fitted())

@@ -72,6 +72,17 @@ class Bins(NamedTuple):
     merged: bool  # whether any cell holds several places
 
 
+def _with_absent_levels(levels: Array, most: int) -> Array:
+    """Where evenly spaced levels skip some, their neighbours must not stretch across the gap."""
+    gaps = np.diff(levels)
+    step = np.median(gaps) if len(gaps) else 0.0
+    # Months differ by a tenth.
+    if np.count_nonzero(np.abs(gaps - step) < step / 8) < 0.75 * len(gaps):
+        return levels
+    absent = np.append(levels[:-1][gaps > 1.75 * step] + step, levels[1:][gaps > 2.5 * step] - step)
+    return np.union1d(levels, absent) if len(levels) + len(absent) <= most else levels
+
+
 def bins_for(table: Table, cut: Slice, pixels: tuple[int, int]) -> Bins:
     """The cells of a map of a table, which has so many pixels down and across."""
     vertical = oriented(cut.rulers, cut.free, True)[0]
@@ -87,7 +98,8 @@ def bins_for(table: Table, cut: Slice, pixels: tuple[int, int]) -> Bins:
         ]
     slots, edges, merged = {}, [], False
     for axis, most in zip(cut.free, limits):
-        distinct, rank = np.unique_inverse(cut.rulers[axis].levels)
+        distinct = _with_absent_levels(np.unique(levels := cut.rulers[axis].levels), most)
+        rank = np.searchsorted(distinct, levels)
         step, own = -(-len(distinct) // most), edges_around(distinct)
         slots[axis], merged = rank // step, merged or step > 1
         edges.append(np.append(own[:-1:step], own[-1]))

@@ -78,7 +78,7 @@ def _paired(found: Sequence[Array]) -> list[Array]:
 
 
 def _of_grid(finder: _Finder, grid: Grid) -> Cells:
-    axes, given = finder.axes, grid.positions
+    axes, given = finder.axes, grid.matched(finder.axes.names)
     if not isinstance(given, Mapping) and len(given) != len(axes.shape):
         raise ValueError(f"the grid has {len(given)} axes, and the fit {len(axes.shape)}")
     named = list(axes.per_axis("the grid", given) if isinstance(given, Mapping) else given)
