@@ -222,12 +222,8 @@ def _with_complete_blocks(
     levels: Any = space.levels
     if gram is None and len({weight for _, weight in complete}) == 1:
         grams = [basis.gram_at(x) for basis, x in zip(space.bases, levels)]
-        ratios = [own[0, 0] / basis.mass[0, 0] for own, basis in zip(grams, space.bases)]
-        errors = (
-            np.abs(own - r * b.mass).max() / own.max()
-            for own, r, b in zip(grams, ratios, space.bases)
-        )
-        if (len(grams) > 1 or space.bases[0].size <= 2000) and max(errors) < 1e-13:
+        ratios: Any = [basis.masses_in(own) for own, basis in zip(grams, space.bases)]
+        if (len(grams) > 1 or space.bases[0].size <= 2000) and None not in ratios:
             return float(complete[0][1] * math.prod(ratios))
         gram = np.zeros(penalty.layout.shape)
         kronecker.add_product(gram.ravel(), grams, complete[0][1])

@@ -23,7 +23,7 @@ from tablekit.models.inputs import count_observations
 from tablekit.models.positions import Columns, Positions
 from tablekit.terms.term import LabelColumn
 
-_HELD = 16.0  # values that a fit keeps for each observation, beside its coordinates
+_HELD = 20.0  # values that a fit keeps for each observation, beside its coordinates
 _HELD_BY_LINE = 5.0  # and for each cell of a complete table
 
 
@@ -246,6 +246,7 @@ def along_axis(
     ascending = np.argsort(levels[axis], kind="stable")
     alike = not source.long and source.weights is None
     if alike and count_observations(source, workers) == source.size:
+        _require_room(source, _HELD_BY_LINE + _HELD * len(ascending) / source.size)
         placed = [x[ascending] if own == axis else x for own, x in enumerate(levels)]
         first = ascending * math.prod(source.shape[axis + 1 :])
         same = np.ones(len(first) - 1, bool)

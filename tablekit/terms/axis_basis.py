@@ -163,6 +163,11 @@ class AxisBasis:
         gap = typical_gap(self.levels)
         return np.maximum(4 * rounding(self.levels, gap), 1e-9 * gap)
 
+    def masses_in(self, gram: Array) -> float | None:
+        """What multiple of the mass a band is, if it is one."""
+        ratio = float(gram[0, 0] / self.mass[0, 0])
+        return ratio if np.abs(gram - ratio * self.mass).max() < 1e-13 * gram.max() else None
+
     def gram_at(self, x: Array) -> Array:
         """B'B over some coordinates."""
         parts = even_slices(len(x), BLOCK)

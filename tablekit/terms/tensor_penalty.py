@@ -16,7 +16,7 @@ from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.rows import Rows, contract, expand
 from tablekit.terms.tensor_basis import layout_of
 
-_LARGEST_MODES = 8000  # a dense decomposition of a longer axis takes many minutes
+LARGEST_MODES = 8000  # a dense decomposition of a longer axis takes many minutes
 
 
 class TensorPenalty:
@@ -111,10 +111,10 @@ class TensorPenalty:
         dense = (b.size for b in self.bases if b.root is not None or b.integral is not None)
         longest = max(dense, default=0)
         checks.require_memory(8.0 * longest**2, f"an axis of {longest:,} coefficients", "use Cubic")
-        if longest > _LARGEST_MODES:
+        if longest > LARGEST_MODES:
             raise ValueError(
                 f"an axis of {longest:,} coefficients cannot be smoothed together with another; "
-                f"use at most {_LARGEST_MODES:,}, with a Cubic or PSpline basis"
+                f"use at most {LARGEST_MODES:,}, with a Cubic or PSpline basis"
             )
         return [basis.modes for basis in self.bases]
 

@@ -268,7 +268,7 @@ def test_a_long_axis_is_tested_without_all_its_modes(rng, monkeypatch, basis):
     y = rng.normal(0.3 * np.sin(t / 100))
     exact = tk.gam({"t": t}, y, [tk.s("t", basis=basis)])["s(t)"].pvalue
     monkeypatch.setattr("tablekit.models.results.significance._MODES", 60)
-    monkeypatch.setattr("tablekit.terms.tensor_penalty._LARGEST_MODES", 100)
+    monkeypatch.setattr("tablekit.terms.tensor_penalty.LARGEST_MODES", 100)
     # The modes that are left out hold a few hundredths of a degree of freedom.
     assert_allclose(tk.gam({"t": t}, y, [tk.s("t", basis=basis)])["s(t)"].pvalue, exact, 0.05)
 

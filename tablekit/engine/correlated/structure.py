@@ -76,6 +76,15 @@ def _banded(term: Tensor, series: Series, columns: Sequence[Hashable]) -> Tensor
     return wide
 
 
+def _is_by_lines(term: Tensor, series: Series) -> bool:
+    if not isinstance(series, TableSeries) or term.shapes:
+        return False
+    others = (
+        pair for axis, pair in enumerate(zip(term.bases, series.codes)) if axis != series.axis
+    )
+    return all(basis.masses_in(basis.gram_at(x)) for basis, x in others)
+
+
 def tensor_model(
     term: Tensor, lam: Array, levels: Sequence[Array] | None, series: Series | None
 ) -> TensorModel:
@@ -83,9 +92,9 @@ def tensor_model(
         return TensorModel(term, lam, levels)
     if (wide := _banded(term, series, term.columns)) is None:
         return DenseTensorModel(term, lam, levels)
-    # A complete table may be solved line by line, in less room than any other solver takes.
-    asked = "auto" if isinstance(series, TableSeries) else "banded"
-    solvers.require_room(wide.penalty.layout, asked, False)
+    # Lines take no more room than the leanest of the other solvers.
+    solver = "auto" if _is_by_lines(wide, series) else "banded"
+    solvers.require_room(wide.penalty.layout, solver, False, may_iterate=False)
     return TensorModel(wide, lam, levels)
 
 

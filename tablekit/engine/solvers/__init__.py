@@ -33,12 +33,12 @@ def _values_needed(name: str, layout: TensorLayout) -> float:
     return layout.size * (4.0 * layout.n_diagonals + 120) + 3 * tensor
 
 
-def require_room(layout: TensorLayout, asked: str, gridded: bool) -> None:
+def require_room(layout: TensorLayout, asked: str, gridded: bool, may_iterate: bool = True) -> None:
     """Refuse, before any data are read, a size that no solver could hold."""
     names = [asked] if asked != "auto" else ["banded", "iterative"] + ["diagonal"] * gridded
     what = f"a smooth with {' x '.join(map(str, layout.sizes))} coefficients"
     needed = min(_values_needed(name, layout) for name in names)
-    leaner = _values_needed("iterative", layout) < needed
+    leaner = may_iterate and _values_needed("iterative", layout) < needed
     checks.require_memory(needed, what, "pass solver='iterative', " * leaner + _CURE)
 
 

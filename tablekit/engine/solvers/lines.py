@@ -17,7 +17,7 @@ from tablekit.engine.equations import Equations
 from tablekit.engine.solvers.banded import BandedSolver
 from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 from tablekit.engine.tensor_equations import TensorGram
-from tablekit.terms.tensor_penalty import TensorPenalty
+from tablekit.terms.tensor_penalty import LARGEST_MODES, TensorPenalty
 
 _ROUNDING = 1e-11  # of sums over many cells
 _OVERHEAD = 1e6  # of changing to the modes, in operations of a factorisation
@@ -33,14 +33,12 @@ class Lines(NamedTuple):
     def of(cls, gram: TensorGram, penalty: TensorPenalty) -> "Lines | None":
         """None if it has no such form, or that form would save nothing."""
         bases, layout = penalty.bases, penalty.layout
-        if isinstance(gram, float):
+        if isinstance(gram, float) or len(penalty.axes) < 2 or max(layout.sizes) > LARGEST_MODES:
             return None
         for axis in np.argsort(layout.sizes)[::-1].tolist():
-            others = [basis for own, basis in enumerate(bases) if own != axis]
-            # The modes are found once, and serve the forty or so factorisations of a search.
-            modes = sum(basis.size**3 for basis in others if basis.root is not None) / 40
-            if modes + 4 * layout.size * bases[axis].band ** 2 + _OVERHEAD > layout.flops:
+            if 4 * layout.size * bases[axis].band ** 2 + _OVERHEAD > layout.flops:
                 continue
+            others = [basis for own, basis in enumerate(bases) if own != axis]
             diagonal = np.moveaxis(layout.diagonal(gram), axis, -1)[..., None]
             if _factor(diagonal, [basis.mass[:, 0] for basis in others]) is not None:
                 whole = np.moveaxis(gram, axis, -1)
@@ -77,7 +75,7 @@ class LinesSolver(TensorSolver):
     ) -> None:
         super().__init__(equations, penalty, workers)
         self.axis, bases = lines.axis, list(enumerate(penalty.bases))
-        self.vectors = [None if a == self.axis else b.modes.vectors for a, b in bases]
+        self.vectors = [None if a == self.axis else penalty.modes[a].vectors for a, _ in bases]
         # What the change of basis takes from the log determinant.
         self.logdet = sum(
             b.mass_logdet * penalty.layout.size / b.size for a, b in bases if a != self.axis
