@@ -28,7 +28,7 @@ class DisconnectedWarning(UserWarning):
 
 
 class BasisSizeWarning(UserWarning):
-    """The data hold finer detail than the largest basis that is chosen automatically."""
+    """The data hold finer detail than an automatic basis can follow, or tell from noise."""
 
 
 class DispersionWarning(UserWarning):

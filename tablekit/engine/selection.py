@@ -118,10 +118,8 @@ class Search(Descent):
             lines = ordered_map(
                 rivals, np.flatnonzero(~self.variances).tolist(), self.solver.scan_workers
             )
-            starts = sorted(
-                (start for line in lines for start in line), key=lambda start: start.least
-            )
-            best = self._best_of(starts, best, max_iter)
+            starts = [start for line in lines for start in line] + self._edges(best.solution)
+            best = self._best_of(sorted(starts, key=lambda start: start.least), best, max_iter)
         return best
 
     def _best_of(
@@ -179,6 +177,22 @@ class Search(Descent):
             return self.criterion.restricted(at := along(lam)), at.complexity
 
         return self._valleys(line, height, {below: self._height(found)})
+
+    def _edges(self, found: Solution) -> list[Start]:
+        """Near interpolation only the ratios of `lam` matter, and lines through it see nothing.
+
+        So each axis is scanned with the others light.
+        """
+        smooth, starts = np.flatnonzero(~self.variances), []
+        rho = np.log(found.lam[self.free])
+        below = len(smooth) > 1 and (rho < self.light)[smooth].any()
+        if below and 2 * (found.nullity + found.traces.sum()) > self.criterion.n_obs:
+            corner, height = np.where(self.variances, rho, self.light), self._stand_in_height(found)
+            for axis in smooth:
+                steps = np.arange(0, self.heavy[axis] - self.light[axis] + _SCAN_STEP, _SCAN_STEP)
+                line = corner + np.outer(steps, np.arange(len(rho)) == axis)
+                starts += self._valleys(line, height or self._in_full, {})
+        return starts
 
     def _valleys(
         self,

@@ -223,18 +223,9 @@ def distinct_points(source: Source, workers: int, axes: Sequence[int]) -> tuple[
     return points[np.append(True, (points[1:] != points[:-1]).any(axis=1))], len(points)
 
 
-def count_observations(source: Source, workers: int, enough: float = np.inf) -> int:
-    """Once `enough` are found, the cells that have not been read count as present."""
-
-    def counts(block: Block) -> tuple[int, int]:
-        return block.values.size, int(np.count_nonzero(np.isnan(block.values)))
-
-    read = missing = 0
-    for size, absent in source.map(counts, workers):
-        read, missing = read + size, missing + absent
-        if read - missing >= enough:
-            break
-    return source.size - missing
+def count_observations(source: Source, workers: int) -> int:
+    missing = source.map(lambda block: np.count_nonzero(np.isnan(block.values)), workers)
+    return source.size - int(sum(missing))
 
 
 def _distinct_on_cluster(source: Source, workers: int, axes: Sequence[int]) -> list[Array]:

@@ -16,7 +16,7 @@ from tablekit.engine.correlated.structure import keeps_band, tensor_model
 from tablekit.engine.irls import Fitted, fit_model
 from tablekit.engine.least_squares import MAX_ITER, TOL, Settings
 from tablekit.engine.sizing.growth import fit_growing
-from tablekit.engine.sizing.sizers import AMPLE, Budget, TensorSizer, planned_layout
+from tablekit.engine.sizing.sizers import Budget, TensorSizer, planned_layout
 from tablekit.engine.tensor_equations import UndeterminedLevel
 from tablekit.models import inputs
 from tablekit.models.correlation import AR1, along_axis, along_points
@@ -265,7 +265,7 @@ def _smooth(
     ]
 
     def budget() -> Budget:
-        n_obs, series = inputs.count_observations(source, threads, AMPLE), settings.correlation
+        n_obs, series = inputs.count_observations(source, threads), settings.correlation
         if series is not None and not keeps_band(series, specs):
             return Budget(n_obs, _FIRST_DENSE, MOST_DENSE)
         # A complete table is quick at any size, and a robust fit rejects what it cannot follow.
@@ -278,11 +278,16 @@ def _smooth(
         )
         return fit_model(source, model, settings, threads, tick)
 
+    lines = {
+        placements[axis].title: partial(along_axis, AR1(axis), settings, located.positions, threads)
+        for axis, spec in enumerate(specs)
+        if levels and len(levels) > 1 and not isinstance(spec, Factor)
+    }
     require_room = partial(solvers.require_room, asked=settings.solver, gridded=not source.long)
     with table._naming_cells(), serial_blas, reporting(progress, "smooth") as tick:
         sizer = TensorSizer("smooth", range(len(specs)), specs, placements, budget, require_room)
         try:
-            fitted, settings, left = fit_growing([sizer], run, source, settings, threads)
+            fitted, settings, left = fit_growing([sizer], run, source, settings, threads, lines)
         except UndeterminedLevel as error:
             message, places = error.args
             named = []

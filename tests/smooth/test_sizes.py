@@ -196,3 +196,52 @@ def test_bins_of_a_table_hold_the_sums_of_its_residuals(monkeypatch, basis, layo
             expected = np.zeros(shape)
             np.add.at(expected, np.ix_(*bins), cells)
             assert_allclose(found, expected, atol=1e-7)
+
+
+def years_by_months(seed):
+    """A trend and a season, in noise that is correlated from month to month."""
+    t, noise = np.arange(360) / 12, np.random.default_rng(seed).normal(size=360)
+    truth = t + t**2 / 60 + 3 * np.sin(2 * np.pi * t) + 0.8 * np.sin(4 * np.pi * t)
+    return (truth + lfilter([0.25], [1, -0.8], noise)).reshape(30, 12)
+
+
+@pytest.mark.parametrize("seed", [2, 4, 11])
+def test_the_search_leaves_interpolation_for_a_likelier_fit(seed):
+    y = years_by_months(seed)
+    fit = tk.smooth_table(y, k=y.shape)
+    given = (tk.smooth_table(y, k=y.shape, lam=[lam, None]) for lam in np.geomspace(1e-5, 1e3, 9))
+    assert fit.edf < 120 and fit.score < min(other.score for other in given) + 0.01
+
+
+@pytest.mark.parametrize("seed", [0, 5, 8])
+def test_correlated_noise_in_short_lines_is_named_and_not_followed(seed):
+    with pytest.warns(tk.CorrelationWarning, match="along axis 1") as caught:
+        fit = tk.smooth_table(years_by_months(seed))
+    assert len(caught) == 1 and fit.edf < 180 and fit.scale**0.5 > 0.15
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_in_a_table_is_not_taken_for_correlated_noise(seed):
+    i, j = np.indices((40, 14))
+    truth = (i > 17) + 3 * np.exp(-((i - 20) ** 2 + (j - 3) ** 2) / 9)
+    with warnings.catch_warnings(action="ignore", category=tk.BasisSizeWarning):
+        fit = tk.smooth_table(np.random.default_rng(seed).normal(truth, 0.02))
+    assert np.std(fit.fitted() - truth) < 0.022
+
+
+@pytest.mark.parametrize("holes", [0, 0.05])
+def test_a_fast_wave_across_a_small_table_is_followed(rng, holes):
+    i, j = np.indices((25, 20))
+    truth = np.sin(1.8 * i + 1.6 * j)
+    y = np.where(rng.random(truth.shape) < holes, np.nan, rng.normal(truth, 0.05))
+    with pytest.warns(tk.BasisSizeWarning, match="as fine as their spacing"):
+        fit = tk.smooth_table(y)
+    assert np.nanstd(fit.fitted() - truth + 0 * y) < 0.06
+    assert "no noise to measure along axis 0" in fit.summary()
+
+
+def test_waves_that_a_term_of_a_gam_leaves_are_warned_of(rng):
+    a, b = np.indices((25, 20)).reshape(2, -1)
+    data, y = {"a": a, "b": b, "x": rng.random(500)}, rng.normal(np.sin(1.8 * a + 1.6 * b), 0.05)
+    with pytest.warns(tk.BasisSizeWarning, match="mostly waves"):
+        tk.gam(data, y, [tk.te("a", "b"), tk.s("x")])

@@ -20,7 +20,7 @@ from tablekit.terms.rows import expand
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 
-_LEAST_RHO = 0.25  # below which standard errors are within 30% of the truth
+LEAST_RHO = 0.25  # below which standard errors are within 30% of the truth
 
 
 class Finding(NamedTuple):
@@ -32,6 +32,7 @@ class Finding(NamedTuple):
     serial: bool = False  # whether the values along those axes are single observations
     cycles: Mapping[int, Cycle] = {}  # by axis
     unused: bool = False  # as in `Leftover`
+    swamped: bool = False  # whether those waves outweigh the noise
 
     @property
     def is_plain(self) -> bool:
@@ -86,7 +87,7 @@ def _correlations(
         return {}
     # Each degree of freedom takes under three bins' worth from the correlation of neighbours.
     taken = 3 * edf / spectrum.power.size
-    if max(map(spectrum.lagged, range(len(shape)))) + taken < _LEAST_RHO / 2:
+    if max(map(spectrum.lagged, range(len(shape)))) + taken < LEAST_RHO / 2:
         return {}
     fit = _on_lattice(fitted, term, [ruler.centres(n) for ruler, n in zip(rulers, shape)])
     return spectrum.correlations(fit, term.penalty.axes)
@@ -160,13 +161,15 @@ def _finding(
         and chosen
         and (cycle := max(spectra, key=lambda one: one.power.shape[i]).cycle(i, usage.edf))
     }
+    unused = chosen and any(one.unused for one in leftovers)
     return Finding(
         axes=axes,
         usage=usage,
         saturated=sizer.saturated(usage),
         reach=left.reach[: len(axes)] if left.gain > SIGNIFICANT else (),
-        correlations={i: c for i, c in found.items() if c.gain > rival and c.rho > _LEAST_RHO},
+        correlations={i: c for i, c in found.items() if c.gain > rival and c.rho > LEAST_RHO},
         serial=gridded or 2 * axes[0].ruler.n_values > min(fitted.n_obs, 2**16),
         cycles=cycles,
-        unused=chosen and any(one.unused for one in leftovers),
+        unused=unused,
+        swamped=unused and spectra[0].is_mostly_waves(usage.edf),
     )

@@ -10,9 +10,10 @@ from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import Settings
-from tablekit.engine.sizing import dispersion, remains
+from tablekit.engine.sizing import dispersion, remains, short_lines
 from tablekit.engine.sizing.findings import Examiner, Finding
 from tablekit.engine.sizing.remains import Remainder
+from tablekit.engine.sizing.short_lines import Lines
 from tablekit.engine.sizing.sizers import NEARLY_ALL, Freedom, Sizer
 from tablekit.engine.sizing.spectrum import SIGNIFICANT
 from tablekit.terms.term import Term
@@ -43,18 +44,29 @@ def _gained(fitted: Fitted, before: Fitted) -> bool:
     )
 
 
+def _is_greedy(fitted: Fitted) -> bool:
+    return 2 * fitted.solution.edf > fitted.n_obs
+
+
 class _Growth:
     """The latest fit, as its bases and settings change."""
 
     def __init__(
-        self, sizers: Sequence[Sizer], run: Run, source: Source, settings: Settings, workers: int
+        self,
+        sizers: Sequence[Sizer],
+        run: Run,
+        source: Source,
+        settings: Settings,
+        workers: int,
+        lines: Lines,
     ) -> None:
         self.sizers, self.run, self.source, self.workers = sizers, run, source, workers
-        self.settings, self.given = settings, settings.family
+        self.settings, self.given, self.lines = settings, settings.family, lines
         self.examiner = Examiner(sizers, source, workers)
         self.open = [axis.title for sizer in sizers for axis in sizer.axes() if axis.open]
         # Terms that share a model are there to be read, so they do not follow the noise.
         self.shared = len(sizers) > 1
+        self.modest: tuple[Fitted, Settings] | None = None  # the last within half the freedom
         self.fitted = self._fit(settings)
 
     def _fit(self, settings: Settings) -> Fitted:
@@ -104,6 +116,8 @@ class _Growth:
                 if self._leave_pilots(self.sizers):
                     continue
                 self.take(self.given.dispersed())
+            if not _is_greedy(self.fitted):
+                self.modest = self.fitted, self.settings
             findings = self.examiner.findings(self.fitted, self.settings)
             if self._leave_pilots(s for s, one in zip(self.sizers, findings) if not one.is_plain):
                 continue
@@ -117,7 +131,7 @@ class _Growth:
             before, self.fitted = self.fitted, self._fit(self.settings)
             futile = not _gained(self.fitted, before)
             # Only the residuals can justify a fit that leaves them under half their freedom.
-            half = before.solution.edf <= before.n_obs / 2 < self.fitted.solution.edf
+            half = _is_greedy(self.fitted) and not _is_greedy(before)
             if half and not any(found.reach for found in findings):
                 # Many residuals would have shown a halving of their variance; a few cannot.
                 few = before.n_obs - before.solution.edf < 4 * SIGNIFICANT
@@ -126,12 +140,37 @@ class _Growth:
                 break
         found = remains.one_for_each_axis([*correlated, *short, *remains.cycles(findings)])
         ignored = any(one.unused for one in findings) and all(one.kind == "cycle" for one in found)
-        return [] if ignored and self._follow_fast_waves() else found
+        waves = remains.waves(findings)
+        if ignored and self._follow_fast_waves(bool(waves)):
+            found, ignored = [], False
+        elif not found:
+            found = waves
+        return self._reviewed(found, ignored)
 
-    def _follow_fast_waves(self) -> bool:
-        """REML charges a fast wave for all the slower ones that come with it; GCV does not."""
+    def _reviewed(self, found: list[Remainder], ignored: bool) -> list[Remainder]:
+        """A fit that has grown greedy, or has `ignored` strong waves, may have correlated noise."""
+        fitted, model = self.fitted, self.fitted.model
+        plain = self.settings.family.least_squares and self.settings.correlation is None
+        open_question = plain and all(one.kind != "correlation" for one in found)
+        if not (open_question and self.modest and np.isnan(model.wanted).any()):
+            return found
+        if self.lines and (ignored or _is_greedy(fitted)):
+            given = self.settings, self.lines, self.source
+            if correlated := short_lines.correlations(self._fit, fitted, *given):
+                self.fitted, self.settings = self.modest
+                return correlated
+        if (share := fitted.solution.edf / fitted.n_obs) > NEARLY_ALL:
+            return [Remainder(title, "interpolation", share) for title in self.open]
+        return found
+
+    def _follow_fast_waves(self, swamped: bool) -> bool:
+        """REML charges a fast wave for all the slower ones that come with it; GCV does not.
+
+        Residuals that are `swamped` by it are further from the truth than the data themselves.
+        """
         # GCV has no gradient here, and a search for several `lam` would take many factorisations.
         cheap = np.isnan(self.fitted.model.wanted).sum() == 1 or self.fitted.solver == "diagonal"
+        cheap = cheap or (swamped and not self.shared)
         # With AR1, or an estimated dispersion, that pattern has been taken for noise already.
         plain = self.settings.correlation is None and not self.freed
         if not (cheap and plain and self.fitted.solution.exact):
@@ -140,16 +179,21 @@ class _Growth:
         fitted = self._fit(settings)
         left = any(one.unused or one.cycles for one in self.examiner.findings(fitted, settings))
         # Without residuals to speak of, it would have no errors.
-        if followed := not left and fitted.solution.edf < NEARLY_ALL * fitted.n_obs:
+        if followed := not left and (swamped or fitted.solution.edf < NEARLY_ALL * fitted.n_obs):
             self.fitted, self.settings = fitted, settings
         return followed
 
 
 def fit_growing(
-    sizers: Sequence[Sizer], run: Run, source: Source, settings: Settings, workers: int
+    sizers: Sequence[Sizer],
+    run: Run,
+    source: Source,
+    settings: Settings,
+    workers: int,
+    lines: Lines | None = None,
 ) -> Grown:
     """Warns of what the residuals still show, and of a dispersion that is not one."""
-    growth = _Growth(sizers, run, source, settings, workers)
+    growth = _Growth(sizers, run, source, settings, workers, lines or {})
     found = growth.settle()
     dispersed = growth.is_dispersed()
     if growth.freed and not dispersed:  # it was the first bases that were too small

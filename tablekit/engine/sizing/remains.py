@@ -1,6 +1,7 @@
 """What a fit leaves in its residuals, and the warnings that it calls for."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from tablekit._core import checks
@@ -10,8 +11,8 @@ from tablekit.engine.sizing.sizers import Sizer
 
 class Remainder(NamedTuple):
     title: str  # of its axis
-    kind: Literal["correlation", "detail", "cycle"]
-    figure: float  # rho, k or the period
+    kind: Literal["correlation", "detail", "cycle", "waves", "interpolation"]
+    figure: float  # rho, k, the period, or the share of the freedom that is taken
     strength: float = 0.0
 
 
@@ -41,6 +42,11 @@ def cycles(findings: Sequence[Finding]) -> list[Remainder]:
     ]
 
 
+def waves(findings: Sequence[Finding]) -> list[Remainder]:
+    swamped = (axis for found in findings if found.swamped for axis in found.axes)
+    return one_for_each_axis(Remainder(axis.title, "waves", 0) for axis in swamped if axis.open)
+
+
 def one_for_each_axis(remains: Iterable[Remainder]) -> list[Remainder]:
     """The first that it has."""
     firsts: dict[str, Remainder] = {}
@@ -59,6 +65,19 @@ def warn(remains: Sequence[Remainder], shrunk: bool) -> None:
         checks.warn(
             f"k={one.figure} for {one.title} is the most that is chosen automatically for these "
             "data, and the fit needs more; pass a larger k to follow finer detail",
+            checks.BasisSizeWarning,
+        )
+    if titles := [one.title for one in _of_kind("waves", remains)]:
+        checks.warn(
+            f"the residuals are mostly waves along {' and '.join(titles)}, which this smooth takes "
+            "for noise; pass a small lam and a large k to follow them",
+            checks.BasisSizeWarning,
+        )
+    for one in islice(_of_kind("interpolation", remains), 1):
+        checks.warn(
+            f"the data have detail as fine as their spacing, and the fit takes {one.figure:.0%} of "
+            "their degrees of freedom; if they have any noise, its errors are too small; "
+            "pass k to smooth more, or to silence this",
             checks.BasisSizeWarning,
         )
     if worst := max(_of_kind("correlation", remains), key=lambda one: one.strength, default=None):

@@ -25,7 +25,6 @@ _QUICK = 120  # of those, whose search costs no more than the rest of a small fi
 _FEW = 20  # knots along an axis, which most curves do not outgrow
 KNOTS = 2.0  # for each half wave that a spline follows well
 _MOST = 2e6  # coefficients
-AMPLE = 2 * _MOST  # observations, beyond which their number limits no size
 _LONGEST = 1500  # an axis that is smoothed together with another
 _FEW_BINS, _BINS = 2**15, 2**21
 

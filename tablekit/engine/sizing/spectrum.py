@@ -15,6 +15,7 @@ from tablekit.engine.sizing.binning import Binned
 
 SIGNIFICANT = 16.0  # a gain that noise seldom reaches, at the best of all the bands
 _MATERIAL = 0.15  # of the squared error, which a larger basis must remove
+_MEDIAN_POWER = 0.455  # of noise: chi-squared with one degree of freedom
 _SLOWEST = 8  # the frequency of four whole waves, the fewest that make a cycle
 _RHOS = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.94, 0.97])
 
@@ -79,6 +80,11 @@ class Spectrum:
         count = self.occupancy * self.power.size
         allowed = 3 * math.sqrt(2 * count / self.independence) + edf / 2
         return abs(self.total - (count - edf)) < allowed
+
+    def is_mostly_waves(self, edf: float) -> bool:
+        """Whether the noise is under half the variance, by the median of what the fit left."""
+        taken = min(edf / self.power.size, 1)
+        return bool(np.quantile(self.power, (1 + taken) / 2) < _MEDIAN_POWER / 2)
 
     def lagged(self, axis: int) -> float:
         """The correlation of neighbouring bins."""

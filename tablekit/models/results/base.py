@@ -33,6 +33,8 @@ _LEFT = {
     "detail": "finer detail than the automatic cap on k",
     "correlation": "correlated noise",
     "cycle": "a cycle",
+    "waves": "strong waves",
+    "interpolation": "no noise to measure",
 }
 
 
