@@ -12,7 +12,6 @@ demo:
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet "pip>=25.1"
 
 # One stamp for each of pyproject.toml's dependency groups.
 .venv/%.stamp: pyproject.toml | .venv/bin/python

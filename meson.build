@@ -2,7 +2,7 @@ project(
   'tablekit', 'c', 'cython',
   version: '0.2.0',
   license: 'BSD-3-Clause',
-  meson_version: '>=1.3',
+  meson_version: '>=1.13',
   default_options: ['buildtype=release', 'c_std=c11'],
 )
 

@@ -1,32 +1,22 @@
 #!/usr/bin/env bash
 # Run the tests on other builds:
 #   sanitized  bounds checks, AddressSanitizer and UBSan, at every CPU level (GCC on Linux)
-#   oldest     the oldest dependencies, extras and build tools that pyproject.toml allows
-#   newest     the newest Python (through micromamba) and dependencies; deprecations are errors
+#   newest     Python 3.15 (or $PYTHON), without h5py; deprecations are errors
 set -euo pipefail
-variant=${1:?usage: ci/variants.sh sanitized|oldest|newest [pytest arguments]}
+variant=${1:?usage: ci/variants.sh sanitized|newest [pytest arguments]}
 shift
 cd "$(dirname "$0")/.."
 environment="$PWD/.venv-$variant"
 case $variant in
-sanitized | oldest) python3 -m venv "$environment" ;;
-newest) micromamba create --quiet --yes --prefix "$environment" --channel conda-forge python pip ;;
+sanitized) python3 -m venv "$environment" ;;
+newest) PYENV_VERSION=3.15 "${PYTHON:-python3.15}" -m venv "$environment" ;;
 *) echo "unknown variant: $variant" >&2 && exit 2 ;;
 esac
 export PATH="$environment/bin:$PATH"
-python -m pip install --quiet "pip>=25.1"
 install=(python -m pip install --quiet --no-build-isolation --no-deps "-Cbuild-dir=build/$variant")
 case $variant in
-oldest)
-    python ci/oldest.py >"$environment/constraints.txt"
-    # Dask and xarray of that age cannot use Zarr 3, nor pandas the zones of a later dateutil.
-    python -m pip install --quiet --group test --constraint "$environment/constraints.txt" \
-        "zarr<3" "python-dateutil<3"
-    "${install[@]}" .
-    pytest -q "$@"
-    ;;
 newest)
-    python -m pip install --quiet --upgrade --group test
+    python -m pip install --quiet --upgrade --group portable
     "${install[@]}" .
     pytest -q -W error::DeprecationWarning -W error::PendingDeprecationWarning \
         -W error::FutureWarning "$@"

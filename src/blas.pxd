@@ -1,7 +1,6 @@
 # The BLAS and LAPACK calls that the kernels make, on column-major matrices, by value.
 
-from blas_int cimport blas_int
-from scipy.linalg.cython_blas cimport dgemm, dsymm, dsyrk, dtrsm
+from scipy.linalg.cython_blas cimport blas_int, dgemm, dsymm, dsyrk, dtrsm
 from scipy.linalg.cython_lapack cimport dpotrf
 
 

@@ -2,7 +2,7 @@ cc = meson.get_compiler('c')
 cython = find_program('cython')
 checked = get_option('boundscheck') ? 'True' : 'False'
 cython_flags = [
-  '-3', '-I', meson.current_source_dir(), '-I', meson.current_build_dir(),
+  '-3', '-I', meson.current_source_dir(),
   '-I', meson.project_source_root(),
   '-X', 'boundscheck=' + checked, '-X', 'initializedcheck=' + checked,
   '-X', 'wraparound=False', '-X', 'cdivision=True', '-X', 'auto_pickle=False',
@@ -12,15 +12,6 @@ cython_flags = [
 c_flags = cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno')
 headers = include_directories('.')
 libm = cc.find_library('m', required: false)
-
-# SciPy 1.18 names the integer type of its BLAS; before that it is a plain int.
-named = run_command(py, '-c', '''
-import pathlib, scipy.linalg
-print("blas_int" in pathlib.Path(scipy.linalg.__file__).with_name("cython_blas.pxd").read_text())
-''', check: true).stdout().strip() == 'True'
-configure_file(input: 'blas_int.pxd.in', output: 'blas_int.pxd', configuration: {
-  'DECLARATION': named ? 'from scipy.linalg.cython_blas cimport blas_int' : 'ctypedef int blas_int',
-})
 
 # Built once, and built once per CPU level.
 plain_kernels = ['cpu', 'graph', 'coded', 'banded', 'kronecker', 'triangles', 'pairs']

@@ -1,8 +1,7 @@
 """LAPACK on parts of one column-major matrix, in place. SciPy's wrappers would hold the GIL."""
 
 from blas cimport factor_block
-from blas_int cimport blas_int
-from scipy.linalg.cython_blas cimport dsyrk, dtrmm
+from scipy.linalg.cython_blas cimport blas_int, dsyrk, dtrmm
 from scipy.linalg.cython_lapack cimport dlauum, dtrtri
 
 

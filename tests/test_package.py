@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import subprocess
@@ -77,3 +78,12 @@ def test_examples_in_the_docs(runner, page):
     session = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
     outcome = runner.run(doctest.DocTestParser().get_doctest(session, {}, page.name, str(page), 0))
     assert outcome.attempted and not outcome.failed
+
+
+def test_signatures_can_be_inspected_though_some_types_are_never_imported():
+    found = [
+        getattr(module, name) for module in (tk, tk.plot, tk.linalg) for name in module.__all__
+    ]
+    methods = [member for one in found for _, member in inspect.getmembers(one, inspect.isfunction)]
+    signatures = [inspect.signature(one) for one in found + methods if inspect.isfunction(one)]
+    assert len(signatures) > 100

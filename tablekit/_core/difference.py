@@ -13,7 +13,7 @@ class Difference(NamedTuple):
     pvalue: float
 
     @classmethod
-    def tested(cls, estimate: float, error: float, df: float) -> "Difference":
+    def tested(cls, estimate: float, error: float, df: float) -> Difference:
         """By Student's t."""
         from scipy.special import stdtr
 

@@ -277,7 +277,7 @@ class Table(NDArrayOperatorsMixin):
         if option == "exposure" and np.isscalar(array):
             array = np.broadcast_to(checks.number(option, array), self.values.shape)
         elif option == "offset" and np.isscalar(array):
-            array = np.broadcast_to(array, self.values.shape)
+            array = np.broadcast_to(np.asarray(array), self.values.shape)
         inputs = self._source.inputs + traces_of(array)
         return self._replacing(**{option: self._matching(array, option)}, inputs=inputs)
 

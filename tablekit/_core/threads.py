@@ -7,35 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from itertools import accumulate, pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from tablekit._core import checks
 from tablekit._core.blas import SerialBlas
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 Progress = bool | Callable[[int], object] | None
 
 serial_blas = SerialBlas()
 
 
-class cached(Generic[Result]):
-    """`functools.cached_property` without the lock by which Python 3.11 makes threads queue."""
-
-    def __init__(self, compute: Callable[[Any], Result]) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
-
-    def __get__(self, instance: object, owner: type | None = None) -> Result:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = vars(instance)[self.compute.__name__] = self.compute(instance)
-        return value
-
-
 def count_workers(workers: int | None) -> int:
     if workers is not None:
         return checks.integer("workers", workers, 1)
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    usable = os.process_cpu_count()
     cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return max(1, min(usable or 1, int(cap))) if cap.isdigit() else usable or 1
 
@@ -46,7 +31,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "tablekit")
 
 
-def ordered_map(
+def ordered_map[Task, Result](
     function: Callable[[Task], Result], tasks: Sequence[Task], workers: int
 ) -> Iterator[Result]:
     """Yield the results in the order of the tasks, so sums do not depend on `workers`.
@@ -105,7 +90,7 @@ def ordered_map(
             changed.notify_all()
 
 
-def interruptibly(function: Callable[[], Result]) -> Result:
+def interruptibly[Result](function: Callable[[], Result]) -> Result:
     """For one long call of LAPACK. After Ctrl-C it runs on to its end, in the background."""
     if threading.current_thread() is not threading.main_thread():
         return function()
@@ -120,7 +105,7 @@ def interruptibly(function: Callable[[], Result]) -> Result:
     return future.result()
 
 
-def run_all(function: Callable[[Task], object], tasks: Sequence[Task], workers: int) -> None:
+def run_all[Task](function: Callable[[Task], object], tasks: Sequence[Task], workers: int) -> None:
     for _ in ordered_map(function, tasks, workers):
         pass
 

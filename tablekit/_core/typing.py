@@ -2,27 +2,30 @@
 
 from collections.abc import Hashable, Sequence
 from types import EllipsisType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 # Unchecked: these come from libraries that may not be installed, and are told apart at run time.
-TableLike: TypeAlias = Any  # lists, an array, a frame, a DataArray, a stored array or a Table
-Column: TypeAlias = Any  # values or labels along one axis, in any library
-PerAxis: TypeAlias = Any  # one value for all axes, a sequence of them, or a dict by name
-Labels: TypeAlias = Any  # an axis's labels once read: a pandas index or a flat array
-Labelled: TypeAlias = Any  # a result in the library that the data came from
+type TableLike = Any  # lists, an array, a frame, a DataArray, a stored array or a Table
+type Column = Any  # values or labels along one axis, in any library
+type PerAxis = Any  # one value for all axes, a sequence of them, or a dict by name
+type Labels = Any  # an axis's labels once read: a pandas index or a flat array
+type Labelled = Any  # a result in the library that the data came from
 
-Names: TypeAlias = tuple[Hashable, ...]  # of axes; None for one without
-# In quotes, since NumPy loads its random module on first use.
-Seed: TypeAlias = """(
-    int | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator
+type Names = tuple[Hashable, ...]  # of axes; None for one without
+type Seed = (
+    int
+    | Sequence[int]
+    | np.random.SeedSequence
+    | np.random.BitGenerator
+    | np.random.Generator
     | None
-)"""
-Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # an array, or one of SciPy's sparse ones, which have no stubs
-Selection: TypeAlias = slice | EllipsisType | Array | tuple[int | slice | Array, ...]
+)
+type Array = NDArray[Any]
+type Matrix = Any  # an array, or one of SciPy's sparse ones, which have no stubs
+type Selection = slice | EllipsisType | Array | tuple[int | slice | Array, ...]
 
 
 class Sliceable(Protocol):

@@ -1,33 +1,30 @@
 """The normal equations of a model: sums over the data, which know nothing of penalties."""
 
 from dataclasses import dataclass, replace
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 
 from tablekit._core.checks import EPS, Array
-
-Gram = TypeVar("Gram", covariant=True)
-AnyGram = TypeVar("AnyGram", contravariant=True)
 
 
 class Undetermined(ValueError):
     """The data do not determine the part of the model that no penalty holds."""
 
     @classmethod
-    def at(cls, lam: Array, size: int) -> "Undetermined":
+    def at(cls, lam: Array, size: int) -> Undetermined:
         return cls(
             f"the data do not determine {size:,} coefficients at lam={lam.tolist()}; "
             "raise lam, leave it to be chosen, or lower k"
         )
 
 
-class Multiplier(Protocol[AnyGram]):
-    def times(self, gram: AnyGram, coef: Array) -> Array: ...
+class Multiplier[Gram](Protocol):
+    def times(self, gram: Gram, coef: Array) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Equations(Generic[Gram]):
+class Equations[Gram]:
     """X'WX, X'Wr and r'Wr, where r is the data less the model with coefficients `origin`."""
 
     gram: Gram

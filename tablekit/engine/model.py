@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Generic, NamedTuple, Self, TypeVar
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit.engine import solvers, tensor_equations
 from tablekit.engine.equations import Equations
@@ -23,7 +22,6 @@ from tablekit.terms.tensor import Tensor
 from tablekit.terms.tensor_basis import TensorBasis
 from tablekit.terms.term import Term
 
-Gram = TypeVar("Gram")
 Writer = Callable[[Block, Array], None]
 
 
@@ -35,7 +33,7 @@ class Usage(NamedTuple):
     weight: float
 
 
-class Model(Generic[Gram]):
+class Model[Gram]:
     """Terms, with `wanted` for their `lam`: NaN where it is to be chosen, 0 for no penalty."""
 
     terms: Sequence[Term]
@@ -114,7 +112,7 @@ class Model(Generic[Gram]):
 
         return ShapedSolver(solver, Cone(self.inequalities, times))
 
-    @cached
+    @cached_property
     def inequalities(self) -> Matrix | None:
         """Those of all the terms, on the flat coefficients."""
         blocks = [term.inequalities for term in self.terms]

@@ -169,7 +169,7 @@ class Search(Descent):
         above = max(0, math.floor((self.heavy[axis] - rho[axis]) / _SCAN_STEP + 0.5))
         line = rho[None].repeat(below + above + 1, axis=0)
         line[:, axis] += _SCAN_STEP * np.arange(-below, above + 1)
-        along = found.along(self.free[axis]) if self.criterion.method == "reml" else None
+        along = found.along(int(self.free[axis])) if self.criterion.method == "reml" else None
 
         def height(lam: Array) -> tuple[float, float]:
             if along is None:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._banded import empty_band
 
@@ -85,7 +84,7 @@ class TensorLayout:
         """How many diagonals of the lower triangle can hold anything."""
         return min(math.prod(2 * reach + 1 for reach in self.reaches) // 2, self.bandwidth) + 1
 
-    @cached
+    @cached_property
     def positions(self) -> Array:
         """Where each coefficient, in C order, stands in the band matrix."""
         places = [
@@ -94,7 +93,7 @@ class TensorLayout:
         ]
         return np.asarray(reduce(np.add.outer, places)).ravel()
 
-    @cached
+    @cached_property
     def offsets(self) -> Array:
         """Those diagonals."""
         steps = [

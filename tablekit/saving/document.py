@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
 
-Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
+type Json = bool | int | float | str | list[Json] | dict[str, Json] | None
 Members = Mapping[str, object]
-T = TypeVar("T")
 
 
 def packed(value: object, name: str, arrays: dict[str, Array]) -> Json:
@@ -48,7 +47,7 @@ class UnknownKind(Exception):
     """A whole file holds something that a later release added."""
 
 
-def known(table: Mapping[str, T], name: object, what: str) -> T:
+def known[T](table: Mapping[str, T], name: object, what: str) -> T:
     if not isinstance(name, str):
         raise TypeError(f"{name!r} is not the name of a {what}")
     if name not in table:
@@ -56,7 +55,7 @@ def known(table: Mapping[str, T], name: object, what: str) -> T:
     return table[name]
 
 
-class Codec(NamedTuple, Generic[T]):
+class Codec[T](NamedTuple):
     """How the objects of one class become members, and come back."""
 
     of: type[T]
@@ -64,10 +63,10 @@ class Codec(NamedTuple, Generic[T]):
     read: Callable[..., T]
 
 
-def write_kind(kinds: Mapping[str, Codec[T]], value: T) -> Members:
+def write_kind[T](kinds: Mapping[str, Codec[T]], value: T) -> Members:
     name = {codec.of: name for name, codec in kinds.items()}[type(value)]
     return {"kind": name, **kinds[name].write(value)}
 
 
-def read_kind(kinds: Mapping[str, Codec[T]], saved: Members, what: str) -> T:
+def read_kind[T](kinds: Mapping[str, Codec[T]], saved: Members, what: str) -> T:
     return known(kinds, saved["kind"], f"kind of {what}").read(saved)

@@ -7,14 +7,14 @@ names and numbers here are those in the files, and do not follow the package.
 import datetime
 import re
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit.saving.document import Json, Members
 
-Node: TypeAlias = Any  # a part of the old tree, which has no schema
+type Node = Any  # a part of the old tree, which has no schema
 Record = dict[str, Node]
 
 _UNCONVERGED = 1  # a group's status

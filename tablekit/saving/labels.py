@@ -4,7 +4,7 @@ import datetime
 import decimal
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,7 +13,7 @@ from tablekit._core.checks import is_from, optional
 from tablekit.saving.document import Members, known
 from tablekit.saving.zones import read_zone, write_zone
 
-Label: TypeAlias = Any  # whatever a user labels with, or an array or index of such
+type Label = Any  # whatever a user labels with, or an array or index of such
 _Parts = dict[str, Label]
 SavedLabel = bool | int | float | str | Members | None
 
@@ -125,7 +125,7 @@ def _plain_index(saved: _Parts) -> Label:
     pd, labels = _pandas(), read_label(saved["labels"])
     try:
         return pd.Index(labels, saved.get("dtype") or labels.dtype, tupleize_cols=False)
-    except (TypeError, ValueError, NotImplementedError, ImportError):
+    except TypeError, ValueError, NotImplementedError, ImportError:
         # pandas cannot read the names of most Arrow types, nor of any without pyarrow.
         return pd.Index(labels.tolist(), tupleize_cols=False)
 

@@ -29,7 +29,7 @@ class SavedTerm(TypedDict, total=False):
     coef: Array
     lam: Array
     by: int
-    by_levels: "SavedTerm"
+    by_levels: SavedTerm
     capped: bool
     bases: list[SavedBasis]  # and so on, by kind
     shapes: list[str | None]

@@ -42,6 +42,6 @@ def read_zone(saved: SavedZone) -> datetime.tzinfo:
         return zone
     try:
         return ZoneInfo(key)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         checks.warn(f"the time zone {name!r} is not known here; times are shown and read in UTC")
         return datetime.UTC

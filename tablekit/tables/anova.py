@@ -85,8 +85,8 @@ def analyse(
     if tested and mean[-1] > 0:
         statistic[:-1] = mean[:-1] / mean[-1]
         pvalue = special.fdtrc(freedom, freedom[-1], statistic)
-    columns = {"term": terms, "df": freedom, "ss": squares, "ms": mean}
-    return Report(columns | {"statistic": statistic, "pvalue": pvalue})
+    sums = {"ss": squares, "ms": mean}
+    return Report({"term": terms, "df": freedom, **sums, "statistic": statistic, "pvalue": pvalue})
 
 
 def _sizes(model: Model, data: Data, design: Design, axes: Sequence[int]) -> list[float]:

@@ -71,7 +71,7 @@ class Design(NamedTuple):
         return [int(np.count_nonzero(there)) for there in self.present]
 
     @classmethod
-    def of(cls, data: Data) -> "Design":
+    def of(cls, data: Data) -> Design:
         source = data.source
         sums = data.sums(Terms.none(source.ndim), range(source.ndim), totals=True)
         checks.require_observations(sums.n_obs, "table")

@@ -68,7 +68,7 @@ class Model(NamedTuple):
         sizes = np.append(1, self.d[: self.n_kept])
         return np.asarray(self.smoothness.lam[axis, : len(sizes)] * sizes)
 
-    def at(self, places: Sequence[Array | None]) -> "Model":
+    def at(self, places: Sequence[Array | None]) -> Model:
         """With the levels of each smooth axis at other coordinates."""
         if not self.smoothness:
             return self

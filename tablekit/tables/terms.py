@@ -27,19 +27,19 @@ class Terms(NamedTuple):
     factors: Sequence[Array] = ()
 
     @classmethod
-    def none(cls, ndim: int, overall: float = 0.0) -> "Terms":
+    def none(cls, ndim: int, overall: float = 0.0) -> Terms:
         return cls(overall, (None,) * ndim)
 
     @property
     def rank(self) -> int:
         return len(self.factors[0]) if self.factors else 0
 
-    def with_mains(self, mains: Sequence[bool]) -> "Terms":
+    def with_mains(self, mains: Sequence[bool]) -> Terms:
         """Of a complete table: the fit that has the effects of some axes only."""
         effects = [e if main else np.zeros(len(e)) for e, main in zip(self.effects, mains)]
         return Terms(self.overall if any(mains) else 0.0, effects)
 
-    def padded(self) -> "Terms":
+    def padded(self) -> Terms:
         """With one more level on each axis, which is at zero."""
         effects = [effect if effect is None else np.append(effect, 0) for effect in self.effects]
         return Terms(self.overall, effects, [np.pad(f, ((0, 0), (0, 1))) for f in self.factors])
@@ -74,7 +74,7 @@ class Evaluator:
         self.coded = terms.for_codes(shape) if long else ([], [])
 
     @classmethod
-    def on(cls, source: Source, terms: Terms) -> "Evaluator":
+    def on(cls, source: Source, terms: Terms) -> Evaluator:
         return cls(terms, source.shape, source.long)
 
     def write(self, block: Block, out: Array, residual: bool = False) -> None:
@@ -113,14 +113,14 @@ class Data(NamedTuple):
     source: Source
     workers: int
 
-    def through(self, change: Callable[[Block], Block], weighted: bool = False) -> "Data":
+    def through(self, change: Callable[[Block], Block], weighted: bool = False) -> Data:
         return Data(self.source.through(change, weighted), self.workers)
 
-    def where_finite(self, effects: Sequence[Array]) -> "Data":
+    def where_finite(self, effects: Sequence[Array]) -> Data:
         """Without the levels whose effects are infinite."""
         return self.without_levels(list(map(np.isinf, effects)))
 
-    def without_levels(self, dropped: Sequence[Array]) -> "Data":
+    def without_levels(self, dropped: Sequence[Array]) -> Data:
         """With the marked levels missing."""
         if not any(marks.any() for marks in dropped):
             return self

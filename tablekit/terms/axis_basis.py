@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.sources.source import BLOCK
-from tablekit._core.threads import cached, even_slices
+from tablekit._core.threads import even_slices
 from tablekit.linalg._kronecker import Modes, modes_of
 from tablekit.linalg._tensor import band_to_dense
 from tablekit.terms.pieces import Pieces
@@ -41,11 +42,11 @@ class AxisBasis:
     def nullity(self) -> int:
         return self.size if self.null is None else self.null.shape[1]
 
-    @cached
+    @cached_property
     def roughness(self) -> Array:
         return np.zeros((self.size, self.band)) if self.root is None else self.root.gram(self.band)
 
-    @cached
+    @cached_property
     def mass(self) -> Array:
         if self.integral is not None:
             return self.integral
@@ -53,18 +54,18 @@ class AxisBasis:
         identity[:, 0] = 1
         return identity
 
-    @cached
+    @cached_property
     def volume(self) -> float:
         """The mass of the constant one."""
         if self.integral is None:
             return float(self.size)
         return float(2 * self.integral.sum() - self.integral[:, 0].sum())
 
-    @cached
+    @cached_property
     def dense_mass(self) -> Array | None:
         return None if self.integral is None else band_to_dense(self.integral)
 
-    @cached
+    @cached_property
     def modes(self) -> Modes:
         if self.root is None and self.integral is None:
             return Modes(np.zeros(self.size))
@@ -72,8 +73,8 @@ class AxisBasis:
         mass = np.eye(self.size) if self.dense_mass is None else self.dense_mass
         return modes_of(root, mass, self.nullity)
 
-    @cached
-    def in_modes(self) -> "AxisBasis":
+    @cached_property
+    def in_modes(self) -> AxisBasis:
         """With the modes for functions, whose mass is an identity and roughness diagonal."""
         values, size = self.modes.values, self.size
         root = self.root and Rows(np.arange(size), np.sqrt(values)[:, None], size)
@@ -82,7 +83,7 @@ class AxisBasis:
         vars(modal)["modes"] = Modes(values)
         return modal
 
-    @cached
+    @cached_property
     def mass_logdet(self) -> float:
         return 0.0 if self.dense_mass is None else float(np.linalg.slogdet(self.dense_mass)[1])
 
@@ -156,7 +157,7 @@ class AxisBasis:
         off = np.abs(levels[first] - x)
         return first, off <= self._tolerances[first]
 
-    @cached
+    @cached_property
     def _tolerances(self) -> Array:
         """How far from each level its other spellings may lie, with room to spare."""
         assert self.levels is not None

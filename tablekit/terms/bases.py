@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from tablekit.terms import pieces, spacing
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.coordinates import as_numbers
 from tablekit.terms.rows import Rows
-
-Spec = TypeVar("Spec", bound="Basis")
 
 _ROUNDING = 1e-9  # of an axis's range
 _WIDENING = 1.5  # of each gap between knots over the last, on the way from the data to a bound
@@ -58,11 +56,11 @@ def _increasing(spec: Basis, name: str, least: int, most: float = np.inf) -> Arr
     return numbers.copy()
 
 
-def resized(spec: Spec, k: int) -> Spec:
+def resized[Spec: "Basis"](spec: Spec, k: int) -> Spec:
     return replace(spec, k=k, **vars(spec).get("_dates", {}))  # type: ignore[arg-type]
 
 
-def in_zone(spec: Spec, zone: Zone) -> Spec:
+def in_zone[Spec: "Basis"](spec: Spec, zone: Zone) -> Spec:
     """The basis, with the times among its knots, bounds or period read in an axis's zone."""
     dates = vars(spec).get("_dates")
     if zone is None or not dates:
@@ -280,7 +278,7 @@ def _set_knots(spec: Cubic | Cyclic, least: int) -> None:
     vars(spec).update(k=len(knots), knots=knots)
 
 
-def _resolved(spec: Spec, **chosen: object) -> Spec:
+def _resolved[Spec: "Basis"](spec: Spec, **chosen: object) -> Spec:
     """A copy with the library's own choices, which need no checks."""
     copy = object.__new__(type(spec))
     vars(copy).update(vars(spec), **chosen)

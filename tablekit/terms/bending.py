@@ -11,12 +11,12 @@ a plain turn, stands for what the walk does to that slope within the last gap be
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached, even_slices, serial_blas
+from tablekit._core.threads import even_slices, serial_blas
 from tablekit._kernels import kronecker, splines
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Cubic
@@ -48,7 +48,7 @@ class Bending:
         self.frequencies = np.append(turn, waves)
         self.widths = np.append(bool(natural) * turn**2 * gap / 12**0.5, _STEP / np.pi * waves)
 
-    @cached
+    @cached_property
     def _spectrum(self) -> Array:
         """The variance of each wave in each mode. An axis with no penalty or mass has one entry."""
         penalties = [self.lam[self.axis] * self.frequencies ** (2 * self.basis.order)]

@@ -1,11 +1,11 @@
 """Terms that another column multiplies, or copies for each of its levels."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit.linalg._tensor import sparse_kron
 from tablekit.terms.rows import Rows
@@ -62,7 +62,7 @@ class ByLevel(Term):
     def rows(self, x: Sequence[Array], derivative: Sequence[int] = ()) -> list[Rows]:
         return [*self.levels.rows(x[-1:]), *self.inner.rows(x[:-1], derivative[:-1])]
 
-    @cached
+    @cached_property
     def _modes(self) -> TermModes:
         copies, (roughness, *maps, _) = np.eye(self.levels.size), self.inner.modes
         vectors, inverse = (one if one is None else np.kron(copies, one) for one in maps)

@@ -114,7 +114,7 @@ def _parse(item: Any, argument: str) -> float | times.Moment:
         if isinstance(item, str) and "_" in item:
             raise ValueError(item)  # float() would read 1_2 as twelve
         return times.as_moment(item) or float(item)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise NotNumeric(
             f"{argument} has {shown(item)}, which is neither a number nor an ISO date; convert it, "
             "give coords or an ordered categorical, or use Factor() for that axis"

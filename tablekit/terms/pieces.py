@@ -37,7 +37,7 @@ class Pieces(NamedTuple):
         parts = self.edges, self.frames, self.firsts, powers, self.period
         return Rows(*splines.rows(x, *parts, fill), self.size)
 
-    def stretched(self, edges: Array) -> "Pieces":
+    def stretched(self, edges: Array) -> Pieces:
         """The same polynomials between other edges, for a spline with straight ends."""
         return _with_straight_ends(edges, self.firsts[1:-1], self.powers[1:-1], self.size)
 

@@ -1,12 +1,12 @@
 """Random terms: an effect, or a curve, for each level, drawn independently."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.rows import Rows, expand
 from tablekit.terms.tensor import Levels
@@ -22,7 +22,7 @@ class Curve(NamedTuple):
     roughness: Array  # of the bends
 
     @classmethod
-    def of(cls, column: Hashable, basis: AxisBasis, ends: Array) -> "Curve":
+    def of(cls, column: Hashable, basis: AxisBasis, ends: Array) -> Curve:
         values, vectors, _ = basis.modes
         if vectors is None or basis.null is None:
             raise ValueError(f"{column!r} has too few values for {basis.spec!r}; use Cubic")
@@ -78,7 +78,7 @@ class Random(Term):
         strata = np.searchsorted(self.strata, labels).clip(max=len(self.strata) - 1)
         return np.asarray(strata[:, None] * self.n_each + self.of_a_level.owners)
 
-    @cached
+    @cached_property
     def _ridges(self) -> Ridges:
         owners, count = self.of_a_level.owners, self.levels.size
         if self.stratified:

@@ -20,10 +20,10 @@ class Rows(NamedTuple):
     values: Array
     size: int
 
-    def take(self, which: Any) -> "Rows":
+    def take(self, which: Any) -> Rows:
         return Rows(self.first[which], self.values[which], self.size)
 
-    def squared(self, band: int) -> "Rows":
+    def squared(self, band: int) -> Rows:
         """The products of each row's entries in pairs, as places in a band of this width."""
         n, width = self.values.shape
         products = np.zeros((n, width, band if width > 1 else 1))
@@ -32,7 +32,7 @@ class Rows(NamedTuple):
             products[:, :kept, offset] = self.values[:, :kept] * self.values[:, offset:]
         return Rows(self.first * band, products.reshape(n, -1), self.size * band)
 
-    def summed(self, bins: Array, count: int) -> "Rows":
+    def summed(self, bins: Array, count: int) -> Rows:
         """One row for each of some bins: the sum of those in it."""
         first = np.full(count, self.first.max())
         np.minimum.at(first, bins, self.first)
@@ -48,7 +48,7 @@ class Rows(NamedTuple):
         splines.points([self], gram, np.ones(len(self.first)), True, True)
         return gram.reshape(self.size, band)
 
-    def window(self) -> tuple[slice, "Rows"]:
+    def window(self) -> tuple[slice, Rows]:
         """The functions that these rows touch, and the rows among those alone."""
         start, stop = int(self.first.min()), int(self.first.max()) + self.values.shape[1]
         if stop > self.size:

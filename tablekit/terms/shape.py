@@ -1,5 +1,7 @@
 """Shapes that a smooth can be held to, as linear inequalities among its coefficients."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -42,7 +44,7 @@ def read_shapes(axes: Axes, specs: Sequence[Basis], shape: PerAxis) -> list[str 
     return shapes
 
 
-def shaped(term: "Tensor", shapes: Sequence[str | None]) -> "Tensor":
+def shaped(term: Tensor, shapes: Sequence[str | None]) -> Tensor:
     if not any(shapes):
         return term
     other = copy.copy(term)

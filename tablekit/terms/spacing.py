@@ -51,7 +51,7 @@ class Voids(NamedTuple):
     lone: bool  # whether a single value stands between two of them
 
     @classmethod
-    def of(cls, distinct: Array, k: int, least: float = VOID) -> "Voids | None":
+    def of(cls, distinct: Array, k: int, least: float = VOID) -> Voids | None:
         """As many as `k` knots can mark the edges of, each `least` times the occupied length."""
         most = min(k, len(distinct) - 1) // 2
         if k < 3 or not most:

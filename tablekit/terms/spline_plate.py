@@ -3,11 +3,11 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit.linalg._tensor import sparse_kron
 from tablekit.terms import spacing
@@ -25,7 +25,7 @@ class BendingEnergy(TensorPenalty):
         super().__init__(bases)
         self.axes, self.untwisted = [0], True
 
-    @cached
+    @cached_property
     def _roots(self) -> list[list[Rows]]:
         """For each of the three parts, those of its two factors."""
 
@@ -36,7 +36,7 @@ class BendingEnergy(TensorPenalty):
 
         return [[root(self.bases[0], n), root(self.bases[1], 2 - n)] for n in (2, 1, 0)]
 
-    @cached
+    @cached_property
     def products(self) -> list[tuple[int, list[Array]]]:
         return [(0, [own.gram(b.band) for own, b in zip(part, self.bases)]) for part in self._roots]
 
@@ -63,7 +63,7 @@ class SplinePlate(Tensor):
         super().__init__(name, columns, bases)
         self.n_lam = 1
 
-    @cached
+    @cached_property
     def penalty(self) -> TensorPenalty:
         return BendingEnergy(self.bases)
 

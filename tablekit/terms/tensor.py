@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Factor
@@ -25,7 +24,7 @@ class Tensor(Term):
         self.name, self.columns, self.bases = name, tuple(columns), bases
         self.size, self.n_lam = math.prod(basis.size for basis in bases), len(bases)
 
-    @cached
+    @cached_property
     def penalty(self) -> TensorPenalty:
         return TensorPenalty(self.bases)
 
@@ -33,7 +32,7 @@ class Tensor(Term):
         orders = derivative or [0] * len(x)
         return [basis.rows(own, order, np.nan) for basis, own, order in zip(self.bases, x, orders)]
 
-    @cached
+    @cached_property
     def _modes(self) -> TermModes:
         axes = self.penalty.modes
         roughness = np.reshape(np.meshgrid(*self.penalty.values, indexing="ij"), (len(axes), -1))
@@ -95,10 +94,10 @@ class Levels(Tensor):
         self.shape, self.cells, self.counts = tuple(shape), cells, counts
 
     @property
-    def grouping(self) -> "Levels":
+    def grouping(self) -> Levels:
         return self
 
-    @cached
+    @cached_property
     def _lookup(self) -> tuple[int | None, Array] | None:
         """A column that tells the levels apart, or None for the cell; and each code's level."""
         codes: list[Array] = list(np.unravel_index(self.cells.astype(np.intp), self.shape))

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block, CodedBlock, DenseBlock, WholeAxes
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached, even_slices
+from tablekit._core.threads import even_slices
 from tablekit._kernels import splines
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.axis_basis import AxisBasis
@@ -42,7 +42,7 @@ class TensorBasis:
         for part in even_slices(len(block.values), _RUN):
             yield part, self.rows([code[part] for code in block.codes])
 
-    @cached
+    @cached_property
     def _memo(self) -> WholeAxes:
         return WholeAxes([len(x) for x in self.levels or ()])
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._kronecker import Modes
 from tablekit.linalg._tensor import band_to_dense, band_to_sparse, interleaved, sparse_kron
@@ -28,7 +28,7 @@ class TensorPenalty:
         self.axes = [axis for axis, basis in enumerate(bases) if basis.root is not None]
         self.volume = math.prod(basis.volume for basis in bases)
 
-    @cached
+    @cached_property
     def bands(self) -> list[list[Array]]:
         """For each axis, the factors of its penalty."""
         axes = range(len(self.bases))
@@ -37,7 +37,7 @@ class TensorPenalty:
             for axis in axes
         ]
 
-    @cached
+    @cached_property
     def products(self) -> list[tuple[int, list[Array]]]:
         """Those whose sum is the penalty, each with the number of its `lam`."""
         return [(axis, self.bands[axis]) for axis in self.axes]
@@ -100,13 +100,13 @@ class TensorPenalty:
         density = math.log(weight / self.volume)
         return density - self._extremes[1] - 1, density - self._extremes[0] + 2
 
-    @cached
+    @cached_property
     def _extremes(self) -> Array:
         return np.array([basis.extremes() for basis in self.bases]).T
 
     # The rest needs each axis's modes, in which every penalty is diagonal.
 
-    @cached
+    @cached_property
     def modes(self) -> list[Modes]:
         dense = (b.size for b in self.bases if b.root is not None or b.integral is not None)
         longest = max(dense, default=0)
@@ -118,7 +118,7 @@ class TensorPenalty:
             )
         return [basis.modes for basis in self.bases]
 
-    @cached
+    @cached_property
     def values(self) -> list[Array]:
         """Each axis's roughness by mode."""
         return [modes.values for modes in self.modes]
@@ -135,7 +135,7 @@ class TensorPenalty:
     def sums_from_modes(self, amounts: Array) -> Array:
         return kronecker.apply([modes.inverse for modes in self.modes], amounts, True)
 
-    def spectrum(self, lam: Array) -> "Spectrum":
+    def spectrum(self, lam: Array) -> Spectrum:
         return Spectrum(self.values, lam)
 
 
@@ -146,7 +146,7 @@ class Spectrum:
         self.values, self.lam = values, lam
         self.total, self.logdet = kronecker.spectrum(values, lam)
 
-    @cached
+    @cached_property
     def shares(self) -> Array:
         """Each axis's share of each mode, as axes x modes; zero in the null space."""
         return kronecker.shares(self.values, self.lam, self.total.ravel())

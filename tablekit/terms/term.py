@@ -1,5 +1,7 @@
 """What a model needs to know of each of its terms."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -74,7 +76,7 @@ class Term:
         return None
 
     @property
-    def grouping(self) -> "Levels | None":
+    def grouping(self) -> Levels | None:
         """The levels that each have a run of the coefficients, if they can be eliminated."""
         return None
 

@@ -96,15 +96,15 @@ class Loss:
         """Means near the data and inside the family's range."""
         return block.values
 
-    def retune(self, fitting: Fitting) -> "Loss":
+    def retune(self, fitting: Fitting) -> Loss:
         """The loss with a better scale or shape, or itself if that is at rest."""
         return self
 
-    def dispersed(self) -> "Loss":
+    def dispersed(self) -> Loss:
         """The loss with its scale estimated, if that is fixed and nothing else stands in for it."""
         return self
 
-    def frozen(self) -> "Loss":
+    def frozen(self) -> Loss:
         """The loss for a refit, which estimates no shape."""
         return self
 

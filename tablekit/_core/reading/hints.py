@@ -126,14 +126,14 @@ def warn_of_long(source: CodedSource, axes: Axes, argument: str) -> None:
             items = labels[levels].tolist()
         found = _summary_words(items)
         for i, kind in found.items():
-            ranks = _ranks(source, axis, labels, levels[i]) if kind == "mean" else None
+            ranks = _ranks(source, axis, labels, int(levels[i])) if kind == "mean" else None
             if ranks is not None and not _at_an_end(
                 ranks[levels[i]], ranks[levels[_margins(items)]], len(labels)
             ):
                 continue
             # "All" and "Average" are also doses, diagnoses and grades, so the values must agree.
             named = kind == "total" and len(labels) <= _FEW
-            if named or _summarises(*_beside(source, axis, levels[i], levels[list(found)])):
+            if named or _summarises(*_beside(source, axis, int(levels[i]), levels[list(found)])):
                 _warn_of_summary(f"level {shown(items[i])} on {axes.title(axis)}", kind, argument)
 
 

@@ -7,14 +7,12 @@ first two are positive there.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.typing import Sliceable
-
-Made = TypeVar("Made")
 
 _NARROW = 12  # rows shorter than this waste vector kernels
 _LIMITS = (
@@ -70,7 +68,7 @@ class DenseBlock(NamedTuple):
         """The level numbers of each axis, shaped to broadcast over the block."""
         return np.ix_(*(np.arange(part.start, part.stop) for part in self.place))
 
-    def observed(self) -> "CodedBlock":
+    def observed(self) -> CodedBlock:
         """The cells that are present, as long data."""
         present = ~np.isnan(self.values)
         places = zip(np.nonzero(present), self.place)
@@ -89,12 +87,12 @@ class CodedBlock(NamedTuple):
     exposure: Array | None = None
     offset: Array | None = None
 
-    def take(self, run: slice | Array) -> "CodedBlock":
+    def take(self, run: slice | Array) -> CodedBlock:
         """Some of the rows, under the whole block's place."""
         extras = (None if array is None else array[run] for array in self[3:])
         return CodedBlock(self.place, tuple(x[run] for x in self.codes), self.values[run], *extras)
 
-    def observed(self) -> "CodedBlock":
+    def observed(self) -> CodedBlock:
         missing = np.isnan(self.values)
         if not missing.any():
             return self
@@ -110,7 +108,7 @@ class WholeAxes:
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape, self.known = shape, dict[tuple[int, int], Any]()
 
-    def get(
+    def get[Made](
         self, make: Callable[[int, int, slice], Made], axis: int, kind: int, part: slice
     ) -> Made:
         if part.stop - part.start < self.shape[axis]:

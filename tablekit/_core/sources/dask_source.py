@@ -19,7 +19,6 @@ from tablekit._core.sources.source import (
     BLOCK,
     DenseSource,
     Index,
-    Result,
     Source,
     batch_values,
     check_out,
@@ -103,7 +102,7 @@ class DaskSource(DenseSource):
     def grain(self) -> tuple[int, ...]:
         return tuple(self._aligned()[0][0].chunksize)
 
-    def map(
+    def map[Result](
         self,
         function: Callable[[Any], Result],
         workers: int,
@@ -137,7 +136,7 @@ class DaskSource(DenseSource):
         self.fill(lambda block, out: np.copyto(out, block.values), 1, copy)
         return DenseSource(self.shape, copy)
 
-    def map_rows(
+    def map_rows[Result](
         self, function: Callable[[int, Array], Result], batches: Sequence[Array], workers: int
     ) -> Iterator[Result]:
         import dask

@@ -183,6 +183,6 @@ def _collide(out: Storage, held: Storage) -> bool:
 
 def _share_memory(a: Array, b: Array) -> bool:
     try:
-        return bool(np.shares_memory(a, b, max_work=_MOST_WORK))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, max_work=_MOST_WORK))
     except np.exceptions.TooHardError:
         return True

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from tablekit._core.sources.stored import LOADED_AT_ONCE, chunk_shape
 from tablekit._core.threads import even_slices, ordered_map, run_all
 from tablekit._core.typing import Sliceable, TableLike, Writable
 
-Result = TypeVar("Result")
 Index = tuple[slice, ...]
 
 BLOCK = 2**18  # cells in a block, unless a pass asks for more
@@ -61,14 +60,14 @@ class Source:
     def replacing(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
-    def through(self, change: Callable[[Block], Block], weighted: bool = False) -> "Source":
+    def through(self, change: Callable[[Block], Block], weighted: bool = False) -> Source:
         """This source with each block changed as it is read. `weighted` if that adds weights."""
         weights: Any = True if weighted else self.weights  # only ever compared with None
         return _Changed(
             self.shape, self.values, weights, self.exposure, self.codes, inner=self, change=change
         )
 
-    def for_strips(self) -> "Source":
+    def for_strips(self) -> Source:
         """The values in the form that suits many passes over whole levels."""
         return self
 
@@ -83,7 +82,7 @@ class Source:
         extras = [None if array is None else array[index] for array in self.arrays[1:]]
         return normalised(index, values, *extras)
 
-    def map(
+    def map[Result](
         self,
         function: Callable[[Any], Result],
         workers: int,
@@ -156,7 +155,7 @@ class _Changed(Source):
     inner: Source = field(kw_only=True)
     change: Callable[[Block], Block] = field(kw_only=True)
 
-    def map(
+    def map[Result](
         self,
         function: Callable[[Any], Result],
         workers: int,
@@ -236,7 +235,7 @@ class DenseSource(Source):
             cuts.append([slice(part.start * step, min(n, part.stop * step)) for part in parts])
         return list(product(*cuts))
 
-    def map_rows(
+    def map_rows[Result](
         self, function: Callable[[int, Array], Result], batches: Sequence[Array], workers: int
     ) -> Iterator[Result]:
         """Yield ``function(i, values)`` for each batch i of levels of the first axis."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached, slices_of
+from tablekit._core.threads import slices_of
 from tablekit.terms.term import Term, TermModes
 
 
@@ -30,7 +31,7 @@ class Border:
     random: Sequence[bool]  # for each term
 
     @classmethod
-    def of(cls, terms: Sequence[Term], lam: Array) -> "Border":
+    def of(cls, terms: Sequence[Term], lam: Array) -> Border:
         parts = list(zip(slices_of(term.size for term in terms), (term.modes for term in terms)))
         roughness, first = np.zeros((len(lam), sum(term.size for term in terms))), 0
         for part, modes in parts:
@@ -40,31 +41,31 @@ class Border:
         random = [term.random for term in terms]
         return cls(parts, wanted, roughness, np.arange(roughness.shape[1]), random)
 
-    @cached
+    @cached_property
     def roughness(self) -> Array:
         return self.all_roughness[:, self.kept]
 
-    @cached
+    @cached_property
     def free(self) -> Array:
         """Which of the kept modes are not penalised."""
         return np.flatnonzero(~self.roughness.any(axis=0))
 
-    @cached
-    def unpenalised(self) -> "Border":
+    @cached_property
+    def unpenalised(self) -> Border:
         return replace(self, kept=self.kept[self.free])
 
-    @cached
+    @cached_property
     def mixing_cost(self) -> float:
         """The operations that take a square matrix to the modes."""
         sizes = (modes.vectors.size for _, modes in self.parts if modes.vectors is not None)
         return 4.0 * len(self.kept) * sum(sizes)
 
-    @cached
+    @cached_property
     def _plain(self) -> bool:
         """Whether the modes are the coefficients."""
         return not self.mixing_cost and len(self.kept) == self.all_roughness.shape[1]
 
-    @cached
+    @cached_property
     def _kept_parts(self) -> list[tuple[slice, slice, TermModes, Array | slice]]:
         """For each term: its coefficients, its place among the kept modes, and which those are."""
         parts: list[tuple[slice, slice, TermModes, Array | slice]] = []
@@ -108,7 +109,7 @@ class Border:
                 amounts[part] = modes.inverse @ coef[part]
         return np.asarray(lam * (self.all_roughness @ amounts**2))
 
-    @cached
+    @cached_property
     def _extremes(self) -> Array:
         """For each penalty, its least roughness and a typical greatest one."""
         penalised = (np.sort(row[row > 0]) for row in self.all_roughness)

@@ -1,7 +1,7 @@
 """The part of a model that is solved by its structure; and a tensor product as that part."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from tablekit.engine.solvers.protocol import Request, Solution, Solver
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.term import Term
 
-Gram = TypeVar("Gram")
-
 
 class OpenCore(Undetermined):
     """The data leave a direction of the core open, and only the border can hold one at zero."""
 
 
-class Core(Generic[Gram]):
+class Core[Gram]:
     """Its coefficients are flat here, and have `shape` in its own solver."""
 
     terms: Sequence[Term]

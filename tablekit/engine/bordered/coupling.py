@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit.engine.bordered.border import Border
 from tablekit.engine.levels import products
@@ -20,7 +20,7 @@ class Cross:
         """The `matrix` is by the border's coefficients."""
         self.matrix, self.border = matrix, border
 
-    @cached
+    @cached_property
     def in_modes(self) -> Array:
         return self.border.to_modes(products.dense(self.matrix))
 

@@ -6,6 +6,8 @@ that are far too small for binary data in small groups. The determinant is taken
 crossed terms did not meet.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -41,7 +43,7 @@ class _Slopes(Loss):
 
 
 def _factors(
-    model: "BorderedModel", nesting: Nesting, equations: "Sums", lam: Array
+    model: BorderedModel, nesting: Nesting, equations: Sums, lam: Array
 ) -> list[tuple[Array | slice, ForestFactor]]:
     """Of the random terms' own matrix, for the border and the core; with their places."""
     factors: list[tuple[Array | slice, ForestFactor]] = []
@@ -49,7 +51,7 @@ def _factors(
     if border:
         forest = Forest(in_chains((model.terms[i] for i in border), nesting))
         order = [model.terms.index(tier.term) for tier in forest.tiers]
-        places = np.r_[tuple(model.slices[i] for i in order)]
+        places = np.concatenate([np.r_[model.slices[i]] for i in order])
         data = equations.gram.border[places.repeat(np.diff(forest.starts)), places[forest.paths]]
         penalties = forest.ridges.at(np.concatenate([lam[model.lam_slices[i]] for i in order]))
         factors.append((places, ForestFactor(forest, data, penalties)))
@@ -61,13 +63,13 @@ def _factors(
 
 
 def tilted(
-    model: "BorderedModel",
+    model: BorderedModel,
     source: Source,
     workers: int,
     at: tuple[Array, Loss],
-    equations: "Sums",
+    equations: Sums,
     lam: Array,
-) -> tuple["Sums", Array]:
+) -> tuple[Sums, Array]:
     """The equations with the determinant's gradient in them, and what that adds to the objective.
 
     The random effects stay at their mode, so the other coefficients feel the gradient both directly

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached, slices_of
+from tablekit._core.threads import slices_of
 from tablekit.engine import variance_components
 from tablekit.engine.bordered import covariance, laplace
 from tablekit.engine.bordered.arranging import AnyCore, core_of
@@ -87,11 +88,11 @@ class BorderedModel(Model[BorderedGram]):
             terms = [*(term for term in terms if term not in core.terms), *core.terms]
         return cls(terms, [wanted[term.name] for term in terms], nesting.columns, core)
 
-    @cached
+    @cached_property
     def design(self) -> Design:
         return Design(self.terms, self.columns)
 
-    @cached
+    @cached_property
     def _summed(self) -> Design:
         """The terms whose products are summed in strips."""
         if isinstance(self.core, LevelsCore):
@@ -265,7 +266,7 @@ class BorderedModel(Model[BorderedGram]):
         if not self.random:
             return 0.0
         least, lam = np.exp(self.log_range(solution.equations)[0] - BELOW + 0.5), solution.lam
-        random = np.r_[tuple(self.lam_slices[i] for i in self.random)]
+        random = np.concatenate([np.r_[self.lam_slices[i]] for i in self.random])
         own = random[np.isnan(self.wanted[random]) & (lam[random] < least[random])]
         variances = solution.roughness[own] / lam[own] / solution.traces[own].clip(1e-300)
         return float(np.max(2 * least[own] * variances, initial=0))

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._kernels import triangles
 from tablekit.engine.bordered.arranging import AnyCore
 from tablekit.engine.bordered.border import Border
@@ -88,7 +88,7 @@ class BorderedSolver(Solver):
             self.last = last = _Eliminated(lam, core, coupling, self.gram - coupling.taken)
         return last
 
-    def factor(self, lam: Array) -> "BorderedSolution":
+    def factor(self, lam: Array) -> BorderedSolution:
         return BorderedSolution(self, lam)
 
 
@@ -136,21 +136,21 @@ class BorderedSolution(Solution):
             coef[:, self.n_border :] += self.coupling.solve(rhs[:, self.n_border :].T).T
         return coef
 
-    @cached
+    @cached_property
     def _reduced_rhs(self) -> Array:
         return self._reduced(self.equations.rhs)
 
-    @cached
+    @cached_property
     def _amounts(self) -> Array:
         return whitened(self.factor, self._reduced_rhs, back=True)
 
-    @cached
+    @cached_property
     def _core_given_border(self) -> Solution | None:
         return (
             self.coupling.given(self.core, self._amounts) if self.core and self.coupling else None
         )
 
-    @cached
+    @cached_property
     def step(self) -> Array:
         core = self._core_given_border
         return np.append(self.border.from_modes(self._amounts), core.step if core else [])
@@ -160,7 +160,7 @@ class BorderedSolution(Solution):
         own = float(self._reduced_rhs @ self._reduced_rhs)
         return own + (self.core.explained if self.core else 0.0)
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         total = relative_logdet(self.factor, self.penalties) + (
             self.core.complexity if self.core else 0.0
@@ -168,17 +168,17 @@ class BorderedSolution(Solution):
         tilt = self.equations.tilt
         return total if tilt is None else total + float(tilt @ self.step)
 
-    @cached
+    @cached_property
     def _shares(self) -> Array:
         """Each penalty's share of each mode."""
         total = np.where(self.penalties > 0, self.penalties, 1)
         return np.asarray(self.lam[: self.count, None] * self.border.roughness / total)
 
-    @cached
+    @cached_property
     def inverse(self) -> Array:
         return inverse_from_factor(self.factor, self.workers)
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         # In this form a mode that is all but removed keeps the digits of what is left of it.
         traces = self._shares @ np.einsum("ij,ij->i", self.inverse, self.complement)
@@ -202,7 +202,7 @@ class BorderedSolution(Solution):
         core = self._core_given_border
         return float(self.penalties @ self._amounts**2) + (core.total_roughness if core else 0.0)
 
-    @cached
+    @cached_property
     def _white_gradients(self) -> Array:
         """The penalties' gradients as columns, as `_reduced` would give them."""
         gradients, core = self._shares * (self.penalties * self._amounts), self._core_given_border
@@ -211,7 +211,7 @@ class BorderedSolution(Solution):
             gradients = np.vstack([gradients, -self.coupling.pulled(own.T).T])
         return whitened(self.factor, gradients.T)
 
-    @cached
+    @cached_property
     def information(self) -> Array:
         within, core = np.zeros((len(self.lam),) * 2), self._core_given_border
         energies = self._shares * (self.penalties * self._amounts**2)
@@ -265,17 +265,17 @@ class BorderedSolution(Solution):
             return None
         return lambda lam: _Profile(*(rest + profile(lam)).tolist())
 
-    @cached
+    @cached_property
     def root(self) -> Array:
         """Rows R such that the inverse is R'R, plus the core's own inverse."""
         return np.ascontiguousarray(self._spread(np.eye(len(self.factor))).T)
 
-    @cached
+    @cached_property
     def border_covariance(self) -> Array:
         """Among the border's coefficients."""
         return np.ascontiguousarray(self.border.matrix_from_modes(self.inverse))
 
-    @cached
+    @cached_property
     def core_covariance(self) -> Array:
         return self.core.covariance() if self.core else np.empty(0)
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._kernels.pairs import decay
 from tablekit.engine.bordered.equations import BorderedGram
 from tablekit.engine.correlated.series import Pairs, Series
@@ -17,14 +16,13 @@ from tablekit.engine.correlated.sums import Summer
 from tablekit.engine.levels.gram import LevelsGram
 from tablekit.engine.solvers.protocol import AnyEquations
 
-Part = TypeVar("Part")
 Mixture = list[tuple[float, AnyEquations]]
 
 # A search tries about 16 values of rho. A rarer gap costs less than one pass over all of them.
 _COMMON = 1 / 16
 
 
-def _mixed(parts: Sequence[Part], amounts: Sequence[float]) -> Part:
+def _mixed[Part](parts: Sequence[Part], amounts: Sequence[float]) -> Part:
     """A combination of numbers, arrays or Gram matrices that are laid out alike."""
     first = parts[0]
     if isinstance(first, BorderedGram | LevelsGram):
@@ -59,7 +57,7 @@ class Whitening:
             return [(1.0, self._sums(self.series.alone(np.flatnonzero(chosen))))]
         return [(1.0, self.plain), (-1.0, self._sums(self.series.alone(np.flatnonzero(~chosen))))]
 
-    @cached
+    @cached_property
     def _common(self) -> dict[float, tuple[AnyEquations, Mixture, Mixture]]:
         """For each common gap: the sums of its differences, later rows and earlier rows."""
         series, (steps, counts), stored = self.series, self.series.gaps, {}
@@ -69,11 +67,11 @@ class Whitening:
             stored[step] = differences, self._alone(later), self._alone(np.roll(later, -1))
         return stored
 
-    @cached
+    @cached_property
     def _starts(self) -> AnyEquations:
         return self._sums(self.series.alone(self.series.starts))
 
-    @cached
+    @cached_property
     def _rare(self) -> Array:
         linked = self.series.linked
         return linked[~np.isin(self.series.steps[linked], list(self._common))]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached
 from tablekit._kernels import pairs as kernels
 
 
@@ -23,7 +23,7 @@ class Pairs(NamedTuple):
     own: Array
     carried: Array
 
-    def take(self, run: slice) -> "Pairs":
+    def take(self, run: slice) -> Pairs:
         return Pairs(*(part[run] for part in self))
 
     def of(self, values: Array) -> Array:
@@ -76,16 +76,16 @@ class Series:
     def __len__(self) -> int:
         return len(self.order) * self.copies
 
-    @cached
+    @cached_property
     def linked(self) -> Array:
         """The observations that follow another."""
         return np.flatnonzero(self.steps)
 
-    @cached
+    @cached_property
     def starts(self) -> Array:
         return np.flatnonzero(self.steps == 0)
 
-    @cached
+    @cached_property
     def gaps(self) -> tuple[Array, Array]:
         """The distinct ones, and how often each occurs."""
         steps = self.steps[self.linked]
@@ -94,7 +94,7 @@ class Series:
         steps, counts = np.unique(steps, return_counts=True)
         return steps, counts * self.copies
 
-    @cached
+    @cached_property
     def _few_gaps(self) -> tuple[Array, Array]:
         """Like `gaps`, with neighbouring ones merged."""
         steps, counts = self.gaps

@@ -5,14 +5,14 @@ their own trees as the preconditioner P; random probes measure how far S is from
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import iadd
 from typing import cast
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached, ordered_map
+from tablekit._core.threads import ordered_map
 from tablekit._core.typing import Matrix
 from tablekit._kernels import levels
 from tablekit.engine.bordered.coupling import Answers, Coupling, Cross, by_columns
@@ -51,7 +51,7 @@ class CrossedSolver(LevelsSolver):
             totals = forest.diagonal(data)[forest.n_first :]
             self.pins = scaled((unlinked @ totals) ** -0.5, unlinked.multiply(totals).tocsr())
 
-    def factor(self, lam: Array) -> "CrossedSolution":
+    def factor(self, lam: Array) -> CrossedSolution:
         return CrossedSolution(self, lam)
 
     def coupler(self, cross: Cross) -> Callable[[Solution], Coupling]:
@@ -141,7 +141,7 @@ class CrossedSolution(LevelsSolution):
         """A square root of P's inverse, times some columns."""
         return np.asarray(self.crossed.back(scaled(np.sqrt(self.crossed.weights), white)))
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         owners, rng = self.ridges.owners[self.count :], np.random.default_rng(self.solver.seed)
         variances = np.append(self.first.variances, self.crossed.variances)
@@ -173,7 +173,7 @@ class CrossedSolution(LevelsSolution):
         draws[: self.count] += self.first.draw(count, rng)
         return draws.T
 
-    @cached
+    @cached_property
     def _spread(self) -> Array:
         """Columns whose outer products add up to the covariance, given the first chain's own.
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached, slices_of
+from tablekit._core.threads import slices_of
 from tablekit._core.typing import Matrix
 from tablekit._kernels import levels
 from tablekit.engine.equations import Undetermined
@@ -54,14 +55,14 @@ class Forest:
         self.n_tiers = 1 + [tier.parents is None for tier in tiers].index(True)  # of the first
         self.n_first = self.slices[self.n_tiers - 1].stop
 
-    @cached
+    @cached_property
     def ridges(self) -> Ridges:
         terms = [tier.term for tier in self.tiers]
         firsts = accumulate((term.n_lam for term in terms), initial=0)
         owners = [term.ridges.owners + first for term, first in zip(terms, firsts)]
         return Ridges(np.concatenate(owners), np.concatenate([term.ridges.sizes for term in terms]))
 
-    @cached
+    @cached_property
     def parts(self) -> tuple[Forest, Forest]:
         """The first chain, and the others."""
         return Forest(self.tiers[: self.n_tiers]), Forest(self.tiers[self.n_tiers :])
@@ -69,7 +70,7 @@ class Forest:
     def diagonal(self, data: Array) -> Array:
         return data if self.flat else data[self.starts[:-1]]
 
-    @cached
+    @cached_property
     def _starts(self) -> Array:
         """In the type that SciPy would convert them to for each matrix."""
         return self.starts.astype(np.int32) if self.starts[-1] < 2**31 else self.starts
@@ -126,12 +127,12 @@ class ForestFactor:
     def solve(self, rhs: Array) -> Array:
         return np.asarray(self.back(scaled(self.weights, self.forward(rhs))))
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         """The log determinant, less that of the penalties that are not zero."""
         return -float(np.log(self.weights * np.where(self.penalties > 0, self.penalties, 1)).sum())
 
-    @cached
+    @cached_property
     def variances(self) -> Array:
         """The diagonal of the inverse."""
         if self.unit is None:

@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit.engine.bordered.coupling import Coupling, Cross
 from tablekit.engine.equations import Equations
@@ -21,7 +21,7 @@ class LevelsSolver(Solver):
     def __init__(self, equations: Equations[LevelsGram], forest: Forest, workers: int) -> None:
         self.equations, self.forest, self.workers = equations, forest, workers
 
-    def factor(self, lam: Array) -> "LevelsSolution":
+    def factor(self, lam: Array) -> LevelsSolution:
         raise NotImplementedError
 
     def coupler(self, cross: Cross) -> Callable[[Solution], Coupling]:
@@ -47,7 +47,7 @@ class LevelsSolution(Solution):
             vars(other).pop(name, None)
         return other
 
-    @cached
+    @cached_property
     def step(self) -> Array:
         return self.solve(self.equations.rhs[None])[0]
 
@@ -63,7 +63,7 @@ class LevelsSolution(Solution):
         kept = (self.penalties > 0) - self.penalties * variances
         return self.ridges.summed(kept, len(self.lam))
 
-    @cached
+    @cached_property
     def roughness(self) -> Array:
         return self.summed(self.step**2)
 
@@ -71,7 +71,7 @@ class LevelsSolution(Solution):
     def total_roughness(self) -> float:
         return float(self.roughness.sum())
 
-    @cached
+    @cached_property
     def penalty_gradients(self) -> Array:
         owned = self.ridges.owners == np.arange(len(self.lam))[:, None]
         return np.asarray(owned * (self.penalties * self.step))
@@ -95,7 +95,7 @@ def own_variances(factor: ForestFactor, rows: Matrix) -> Array:
 
 
 class NestedSolver(LevelsSolver):
-    def factor(self, lam: Array) -> "NestedSolution":
+    def factor(self, lam: Array) -> NestedSolution:
         return NestedSolution(self, lam)
 
     def coupler(self, cross: Cross) -> Callable[[Solution], Coupling]:
@@ -134,7 +134,7 @@ class NestedSolution(LevelsSolution):
     def complexity(self) -> float:
         return self.factor.complexity
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         return self._traces_from(self.factor.variances)
 
@@ -167,7 +167,7 @@ class Elimination(Coupling):
         shares = self.core.penalties[levels] * self.core.factor.weights[levels] ** 2
         return np.array([shares @ np.tensordot(sums, inverse, 2)])
 
-    @cached
+    @cached_property
     def answers(self) -> Matrix:
         """The core's answer to each of the border's coefficients, as columns."""
         factor = self.core.factor

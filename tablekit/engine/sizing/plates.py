@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached, interruptibly
+from tablekit._core.threads import interruptibly
 from tablekit.engine import solvers
 from tablekit.engine.model import Usage
 from tablekit.engine.sizing.ruler import Ruler
@@ -65,7 +65,7 @@ class ThinPlateSizer(Sizer):
             raise ValueError(_TOO_WIDE)
         self.size, self.term = size, ThinPlate(self.name, self.columns, basis, roughness)
 
-    @cached
+    @cached_property
     def _rulers(self) -> list[Ruler]:
         return [
             Ruler.by_rank(column, np.unique(x)) for column, x in zip(self.columns, self.points.T)

@@ -21,7 +21,7 @@ class Ruler(NamedTuple):
     period: float = 0.0
 
     @classmethod
-    def by_rank(cls, column: Hashable, distinct: Array) -> "Ruler":
+    def by_rank(cls, column: Hashable, distinct: Array) -> Ruler:
         """Between a few quantiles it is linear, so that a smooth curve stays smooth."""
         distinct = spacing.merged(distinct) if len(distinct) <= _EXACT else distinct
         count = len(distinct)

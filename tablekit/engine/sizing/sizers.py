@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit.engine.model import Usage
 from tablekit.engine.sizing.ruler import Ruler
 from tablekit.linalg._tensor import TensorLayout
@@ -202,7 +201,7 @@ class TensorSizer(Sizer):
             low, high = (middle, high) if fits else (low, middle - 1)
         return sizes(low)
 
-    @cached
+    @cached_property
     def _rulers(self) -> list[Ruler]:
         rulers = []
         for column, spec, (_, distinct, *_) in zip(self.columns, self.specs, self.placements):

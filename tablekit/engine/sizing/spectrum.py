@@ -180,4 +180,4 @@ def _by_whittle(amounts: Array) -> Correlation:
     # A cycle raises the correlation too, but leaves a spectrum that AR(1) is far from.
     free = counts @ np.log(power / counts + 1e-300) + counts.sum() * math.log(counts.sum())
     misfit = max(fits[i, j] - free - len(counts), 0)
-    return Correlation(fits[0].min() - fits[i, j] - misfit, _RHOS[i], edf)
+    return Correlation(fits[0].min() - fits[i, j] - misfit, float(_RHOS[i]), edf)

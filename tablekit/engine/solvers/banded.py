@@ -1,14 +1,13 @@
 """The direct solver: a banded Cholesky factor, and the band of its inverse."""
 
 import math
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import EPS, Array
-from tablekit._core.threads import cached
 from tablekit._core.typing import Matrix
 from tablekit._kernels import kronecker
 from tablekit.engine.equations import Undetermined
@@ -48,7 +47,7 @@ class BandedSolver(GramSolver):
         wide = self.penalty.layout.bandwidth >= 16
         return _STIFF if wide and max(self._balance[2]) < 1e8 else _STIFF_EARLY
 
-    @cached
+    @cached_property
     def _balance(self) -> tuple[Array, Array, list[float]]:
         penalty = self.penalty
         typical = self._diagonal.mean()
@@ -71,7 +70,7 @@ class BandedSolver(GramSolver):
         slack = np.minimum(crowding, heavy / lam.clip(1e-300 * heavy)).clip(1)
         return lam * unit * (slack.prod() / slack)
 
-    @cached
+    @cached_property
     def _square_roots(self) -> tuple[BandedCholesky, dict[int, Any]]:
         """Of the data's part, made definite by no more than its rounding, and of each penalty."""
         layout = self.penalty.layout
@@ -80,7 +79,7 @@ class BandedSolver(GramSolver):
         roots = {axis: self.penalty.root(axis)[:, order] for axis in self.penalty.axes}
         return BandedCholesky._in_place(band, layout.bandwidth), roots
 
-    @cached
+    @cached_property
     def _pieces(self) -> tuple[Array, Array] | None:
         """The data's band and each penalty's, where summing those is quicker than assembly."""
         penalty, layout = self.penalty, self.penalty.layout
@@ -134,7 +133,7 @@ class BandedSolver(GramSolver):
         except np.linalg.LinAlgError:
             raise Undetermined.at(lam, self.penalty.layout.size) from None
 
-    def factor(self, lam: Array) -> "BandedSolution":
+    def factor(self, lam: Array) -> BandedSolution:
         return BandedSolution(self, lam)
 
 
@@ -167,7 +166,7 @@ class BandedSolution(TensorSolution):
         if self.rough:
             self.noise = min(2e-13 * worst, 0.01)
 
-    @cached
+    @cached_property
     def step(self) -> Array:
         equations, penalty = self.equations, self.penalty
         step = self.solve(equations.rhs[None])[0]
@@ -182,7 +181,7 @@ class BandedSolution(TensorSolution):
         self.factor._solve_rows(rows, half)
         return layout.from_band_order(rows.T).T.reshape(rhs.shape)
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         return self.factor.logdet - self.penalty_logdet()
 
@@ -202,7 +201,7 @@ class BandedSolution(TensorSolution):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return self.solve(rng.standard_normal((count, *self.penalty.shape)), half=True)
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         traces, lam = np.zeros(len(self.lam)), self.lam
         if not self.active:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.linalg._tensor import TensorLayout
 from tablekit.terms.axis_basis import AxisBasis
@@ -27,13 +27,13 @@ class Rung:
         self.band_map: Any = None
 
     @classmethod
-    def of(cls, basis: AxisBasis) -> "Rung":
+    def of(cls, basis: AxisBasis) -> Rung:
         return cls(
             None if basis.root is None else basis.abscissae(), basis.cyclic, basis.mass, basis.root
         )
 
-    @cached
-    def coarser(self) -> "Rung | None":
+    @cached_property
+    def coarser(self) -> Rung | None:
         """Quadratic B-splines on every other place: for even knots, exactly the coarser cubics."""
         if self.places is None or self.root is None or self.size <= _SMALLEST:
             return None
@@ -128,7 +128,7 @@ class Level:
             kronecker.add_product(tensor.ravel(), self.bands(axis), lam[axis])
         return tensor
 
-    def coarser(self, wanted: Any) -> "tuple[Level, list[Rows | None]] | None":
+    def coarser(self, wanted: Any) -> tuple[Level, list[Rows | None]] | None:
         """The level with the wanted axes halved, if any can be, and the rows that refine it."""
         rungs = [rung.coarser if halve else None for rung, halve in zip(self.rungs, wanted)]
         key = tuple(rung is not None for rung in rungs)

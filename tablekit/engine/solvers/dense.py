@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.losses.loss import Loss
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.engine import tensor_equations
 from tablekit.engine.bordered.coupling import whitened
@@ -88,11 +88,11 @@ def _on_both_sides(penalty: TensorPenalty, matrix: Array, transposed: bool) -> A
 class DenseSolver(TensorSolver):
     name = "dense"
 
-    @cached
+    @cached_property
     def in_modes(self) -> Array:
         return _on_both_sides(self.penalty, self.gram, transposed=True)
 
-    def factor(self, lam: Array) -> "DenseSolution":
+    def factor(self, lam: Array) -> DenseSolution:
         return DenseSolution(self, lam)
 
 
@@ -105,15 +105,15 @@ class DenseSolution(TensorSolution):
     def times(self, coef: Array) -> Array:
         return _times(self.equations.gram, coef)
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         return relative_logdet(self.factor, self.spectrum.total.ravel())
 
-    @cached
+    @cached_property
     def _inverse(self) -> Array:
         return inverse_from_factor(self.factor, self.solver.workers)
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         kept = np.einsum("ij,ij->i", self._inverse, self.solver.in_modes)
         return np.maximum(self.spectrum.shares @ kept, 0)

@@ -1,12 +1,12 @@
 """The solver for complete tables, which each axis's modes make diagonal."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 
@@ -14,11 +14,11 @@ from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 class DiagonalSolver(TensorSolver):
     name = "diagonal"
 
-    @cached
+    @cached_property
     def rhs(self) -> Array:
         return self.penalty.sums_to_modes(self.equations.rhs)
 
-    def factor(self, lam: Array) -> "DiagonalSolution":
+    def factor(self, lam: Array) -> DiagonalSolution:
         return DiagonalSolution(self, lam)
 
 
@@ -30,19 +30,19 @@ class DiagonalSolution(TensorSolution):
         self.amounts = solver.rhs / self.diagonal
         self.explained = float(np.vdot(self.amounts, solver.rhs))
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         return self.spectrum.relative_logdet(self.weight)
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         return self.spectrum.shares @ (self.weight / self.diagonal).ravel()
 
-    @cached
+    @cached_property
     def _energies(self) -> Array:
         return (self.amounts**2 * self.spectrum.total).ravel()
 
-    @cached
+    @cached_property
     def roughness(self) -> Array:
         return self.spectrum.shares @ self._energies
 

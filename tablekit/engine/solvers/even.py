@@ -5,12 +5,11 @@ diagonal in the modes, and a scan of it costs less than one factorisation.
 """
 
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit.engine.solvers.diagonal import DiagonalSolution, DiagonalSolver
 from tablekit.engine.solvers.protocol import Solution
 from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
@@ -19,11 +18,11 @@ from tablekit.engine.solvers.tensor import TensorSolution, TensorSolver
 class GramSolver(TensorSolver):
     """One that works with the band of the Gram matrix: for points, weights or holes."""
 
-    @cached
+    @cached_property
     def _diagonal(self) -> Array:
         return self.penalty.layout.diagonal(self.gram)
 
-    @cached
+    @cached_property
     def coverage(self) -> float:
         """The share of the coefficients that any data touch."""
         return np.count_nonzero(self._diagonal) / self._diagonal.size
@@ -32,7 +31,7 @@ class GramSolver(TensorSolver):
     def density(self) -> float:
         return self.equations.weight / self.penalty.volume / self.coverage
 
-    @cached
+    @cached_property
     def unevenness(self) -> float:
         """The relative variance of the density, from one coefficient with data to the next."""
         data, seen = self._diagonal, self._diagonal > 0
@@ -56,7 +55,7 @@ class GramSolver(TensorSolver):
     def has_stand_in(self) -> bool:
         return len(self.penalty.axes) > 1 and self.is_even
 
-    def stand_in(self, near: Solution | None) -> "EvenSolver":
+    def stand_in(self, near: Solution | None) -> EvenSolver:
         assert near is None or isinstance(near, TensorSolution)
         return EvenSolver(self, near, near.explained if near else 0.0)
 
@@ -79,7 +78,7 @@ class EvenSolver(DiagonalSolver):
         self.rhs = self.rhs * max(share, 0) ** 0.5
         self.offset = explained - share * own
 
-    def factor(self, lam: Array) -> "EvenSolution":
+    def factor(self, lam: Array) -> EvenSolution:
         return EvenSolution(self, lam)
 
 
@@ -91,10 +90,10 @@ class EvenSolution(DiagonalSolution):
         self.explained += solver.offset
         self.coverage = solver.coverage
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         return self.coverage * self.spectrum.relative_logdet(self.weight)
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         return self.coverage * super().traces

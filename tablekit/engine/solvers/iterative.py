@@ -7,13 +7,13 @@ are about even, the diagonal of a complete table preconditions them; gaps take m
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block
-from tablekit._core.threads import cached, ordered_map, serial_blas
+from tablekit._core.threads import ordered_map, serial_blas
 from tablekit._kernels import stencil
 from tablekit.engine.equations import Undetermined
 from tablekit.engine.solvers.coarsening import Level, Rung
@@ -51,11 +51,11 @@ class IterativeSolver(GramSolver):
             self.guess = earlier.lam, self.penalty.to_modes(earlier.coef - self.equations.origin)
             self.gaps = isinstance(earlier, IterativeSolution) and earlier.solver.gaps
 
-    @cached
+    @cached_property
     def finest(self) -> Level:
         return Level([Rung.of(basis) for basis in self.penalty.bases], self.gram)
 
-    @cached
+    @cached_property
     def diagonals(self) -> Array:
         return self.penalty.layout.assemble_diagonals(self.gram)
 
@@ -71,7 +71,7 @@ class IterativeSolver(GramSolver):
         sums = layout.from_band_order(stencil.multiply(self.diagonals, layout.offsets, coef))
         return self.mapped(penalty.sums_to_modes, sums, count)
 
-    def factor(self, lam: Array) -> "IterativeSolution":
+    def factor(self, lam: Array) -> IterativeSolution:
         solution = IterativeSolution(self, lam)
         if self.is_even:  # only then are solutions made one after another
             self.guess = solution.lam, solution.amounts
@@ -121,7 +121,7 @@ class IterativeSolution(TensorSolution):
     def solved(self) -> bool:
         return not self.stalled
 
-    @cached
+    @cached_property
     def multigrid(self) -> Multigrid:
         try:
             return Multigrid(self.solver.finest, self.lam)
@@ -168,7 +168,7 @@ class IterativeSolution(TensorSolution):
 
         return np.concatenate(list(self._in_batches(range(len(rhs)), work)))
 
-    @cached
+    @cached_property
     def _fit(self) -> tuple[Array, float]:
         """The amounts, and what they explain: in this form their error counts as its square."""
         equations, guess = self.equations, self.solver.guess
@@ -199,7 +199,7 @@ class IterativeSolution(TensorSolution):
     def explained(self) -> float:
         return self._fit[1]
 
-    @cached
+    @cached_property
     def step(self) -> Array:
         return self.penalty.from_modes(self.amounts)
 
@@ -220,12 +220,12 @@ class IterativeSolution(TensorSolution):
         among = np.concatenate(list(self._in_batches(range(count), work)))
         return np.asarray(self._energies @ shares.T - (among + among.T) / 2)
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         """As if the data were spread evenly over the part that they cover; enough for a scan."""
         return self.solver.coverage * self.spectrum.relative_logdet(self.density)
 
-    @cached
+    @cached_property
     def traces(self) -> Array:
         """Exact for evenly spread data, plus random probes of how the real data differ."""
         solver, shares = self.solver, self.spectrum.shares

@@ -5,13 +5,12 @@ other axes the equations fall apart, into one narrow band for each mode.
 """
 
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit._kernels import kronecker
 from tablekit.engine.equations import Equations
 from tablekit.engine.solvers.banded import BandedSolver
@@ -30,7 +29,7 @@ class Lines(NamedTuple):
     band: Array
 
     @classmethod
-    def of(cls, gram: TensorGram, penalty: TensorPenalty) -> "Lines | None":
+    def of(cls, gram: TensorGram, penalty: TensorPenalty) -> Lines | None:
         """None if it has no such form, or that form would save nothing."""
         bases, layout = penalty.bases, penalty.layout
         if isinstance(gram, float) or len(penalty.axes) < 2 or max(layout.sizes) > LARGEST_MODES:
@@ -93,7 +92,7 @@ class LinesSolver(TensorSolver):
     def in_modes(self, equations: Equations[TensorGram], gram: Array) -> Equations[TensorGram]:
         return replace(equations, gram=gram, rhs=kronecker.apply(self.vectors, equations.rhs, True))
 
-    def factor(self, lam: Array) -> "LinesSolution":
+    def factor(self, lam: Array) -> LinesSolution:
         return LinesSolution(self, lam)
 
 
@@ -111,7 +110,7 @@ class LinesSolution(TensorSolution):
     def _from_modes(self, stack: Array) -> Array:
         return kronecker.apply([None, *self.solver.vectors], np.ascontiguousarray(stack))
 
-    @cached
+    @cached_property
     def step(self) -> Array:
         return self._from_modes(self.inner.step[None])[0]
 
@@ -127,11 +126,11 @@ class LinesSolution(TensorSolution):
         maps = [None if axis == self.solver.axis else own.folded_modes() for axis, own in bases]
         return kronecker.apply(maps, self.inner.covariance())
 
-    @cached
+    @cached_property
     def complexity(self) -> float:
         return self.inner.complexity + self.solver.logdet
 
-    @cached
+    @cached_property
     def explained(self) -> float:
         return self.inner.explained
 
@@ -139,7 +138,7 @@ class LinesSolution(TensorSolution):
     def traces(self) -> Array:
         return self.inner.traces
 
-    @cached
+    @cached_property
     def roughness(self) -> Array:
         return self.inner.roughness
 

@@ -16,7 +16,7 @@ class Pencil(NamedTuple):
     rank: int
 
     @classmethod
-    def of(cls, gram: Array, penalty: Array, rhs: Array, lam: float, rank: int) -> "Pencil | None":
+    def of(cls, gram: Array, penalty: Array, rhs: Array, lam: float, rank: int) -> Pencil | None:
         """Only lower triangles are read. The modes are most accurate near this `lam`."""
         from scipy.linalg.lapack import dsygv
 

@@ -44,17 +44,17 @@ class Solver:
         """How many factorisations are worth running at once."""
         return 1
 
-    def resume(self, earlier: "Solution | None") -> None:
+    def resume(self, earlier: Solution | None) -> None:
         """Take what helps from the solution of similar equations, if there is one."""
 
-    def factor(self, lam: Array) -> "Solution":
+    def factor(self, lam: Array) -> Solution:
         raise NotImplementedError
 
     @property
     def has_stand_in(self) -> bool:
         return False
 
-    def stand_in(self, near: "Solution | None") -> "Solver":
+    def stand_in(self, near: Solution | None) -> Solver:
         """A far cheaper solver whose evidence is about right, and more so `near` a solution."""
         raise NotImplementedError
 
@@ -80,20 +80,20 @@ class ShapedSolver(Solver):
     def scan_workers(self) -> int:
         return self.free.scan_workers
 
-    def resume(self, earlier: "Solution | None") -> None:
+    def resume(self, earlier: Solution | None) -> None:
         self.free.resume(earlier)
 
     @property
     def has_stand_in(self) -> bool:
         return self.free.has_stand_in
 
-    def stand_in(self, near: "Solution | None") -> Solver:
+    def stand_in(self, near: Solution | None) -> Solver:
         return self.free.stand_in(near)
 
     def pencil(self, lam: float) -> Pencil | None:
         return self.free.pencil(lam)
 
-    def factor(self, lam: Array) -> "Solution":
+    def factor(self, lam: Array) -> Solution:
         solution = self.free.factor(lam)
         solution.cone = self.cone
         return solution

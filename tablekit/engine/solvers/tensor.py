@@ -2,12 +2,12 @@
 
 import copy
 import math
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit.engine import tensor_equations
 from tablekit.engine.equations import Equations
 from tablekit.engine.solvers.protocol import Solution, Solver
@@ -28,11 +28,11 @@ class TensorSolver(Solver):
         self.equations, self.penalty, self.workers = equations, penalty, workers
         self.seed = seed
 
-    @cached
+    @cached_property
     def gram(self) -> Array:
         return tensor_equations.band_of(self.penalty, self.equations.gram)
 
-    def factor(self, lam: Array) -> "TensorSolution":
+    def factor(self, lam: Array) -> TensorSolution:
         raise NotImplementedError
 
 
@@ -63,19 +63,19 @@ class TensorSolution(Solution):
             vars(other).pop(name, None)
         return other
 
-    @cached
+    @cached_property
     def step(self) -> Array:
         return self.solve(self.equations.rhs[None])[0]
 
-    @cached
+    @cached_property
     def explained(self) -> float:
         return float(np.vdot(self.step, self.equations.rhs))
 
-    @cached
+    @cached_property
     def nullity(self) -> int:
         return self.penalty.nullity(self.lam)
 
-    @cached
+    @cached_property
     def spectrum(self) -> Spectrum:
         return self.penalty.spectrum(self.lam)
 
@@ -85,7 +85,7 @@ class TensorSolution(Solution):
         rank = self.penalty.layout.size - self.nullity
         return rank * math.log(self.lam[self.active[0]]) if self.active else 0.0
 
-    @cached
+    @cached_property
     def ranks(self) -> Array:
         """Each axis's share of the penalty's rank."""
         if len(self.active) > 1:
@@ -94,7 +94,7 @@ class TensorSolution(Solution):
         ranks[self.active] = self.penalty.layout.size - self.nullity
         return ranks
 
-    @cached
+    @cached_property
     def total_gradient(self) -> Array:
         """The sum of the ``u_d``, from the equations, as that holds its digits at any `lam`."""
         return self.equations.rhs - self.times(self.step)
@@ -103,17 +103,17 @@ class TensorSolution(Solution):
     def total_roughness(self) -> float:
         return max(float(np.vdot(self.step, self.total_gradient)), 0.0)
 
-    @cached
+    @cached_property
     def amounts(self) -> Array:
         """The step, in the modes."""
         return self.penalty.to_modes(self.step)
 
-    @cached
+    @cached_property
     def _energies(self) -> Array:
         """Each axis's penalty on each mode of the solution."""
         return self.spectrum.shares * (self.amounts**2 * self.spectrum.total).ravel()
 
-    @cached
+    @cached_property
     def roughness(self) -> Array:
         if len(self.active) > 1:
             return self._energies.sum(axis=1)
@@ -121,7 +121,7 @@ class TensorSolution(Solution):
         roughness[self.active] = self.total_roughness
         return roughness
 
-    @cached
+    @cached_property
     def penalty_gradients(self) -> Array:
         """The ``u_d``, stacked."""
         shape = self.penalty.shape

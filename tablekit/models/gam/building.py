@@ -1,7 +1,7 @@
 """Turning users' terms into an engine's, given the data."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from tablekit._core.checks import Array
 from tablekit._core.labels.axes import Axes
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached
 from tablekit._core.typing import Column
 from tablekit.engine import solvers
 from tablekit.engine.levels.nesting import Nesting
@@ -139,7 +138,7 @@ class Builder:
         self.nesting = Nesting(source, keys, workers, {})
         self.n_smooths = sum(request.spec.kind in ("s", "te") for request in requests)
 
-    @cached
+    @cached_property
     def distinct(self) -> dict[Hashable, Array]:
         """The sorted values of each column that a spline is placed along."""
         pairs = [pair for one in self.requests for pair in zip(one.keys, one.bases)]
@@ -148,11 +147,11 @@ class Builder:
         axes, most = list(map(self.keys.index, keys)), np.inf if every else _MOST_DISTINCT
         return dict(zip(keys, inputs.distinct_coordinates(self.source, self.workers, axes, most)))
 
-    @cached
+    @cached_property
     def n_obs(self) -> int:
         return inputs.count_observations(self.source, self.workers)
 
-    @cached
+    @cached_property
     def centres(self) -> list[float]:
         """For each column, a value that is fitted, so that a constant is exactly zero about it."""
 

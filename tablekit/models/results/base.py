@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from tablekit._core.refusals import refuse_if
 from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import BLOCK, Source
 from tablekit._core.table import Table
-from tablekit._core.threads import cached, serial_blas
+from tablekit._core.threads import serial_blas
 from tablekit._core.typing import Labelled, PerAxis, Seed, Sliceable, TableLike, Writable
 from tablekit.engine.irls import Fitted
 from tablekit.engine.least_squares import AnyModel, Settings
@@ -97,7 +98,7 @@ class ModelFit(Fit):
             vars(fit)["_solution"] = solution
         return fit
 
-    @cached
+    @cached_property
     def _solution(self) -> Solution:
         """The factorisation, unless the fit made it."""
         model, equations = self._model, self._equations

@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from tablekit._core.checks import Array
-from tablekit._core.threads import cached
 from tablekit.engine.bordered.model import BorderedModel, Sums
 from tablekit.terms.linear import Intercept, Slope
 from tablekit.terms.term import Term
@@ -59,7 +59,7 @@ class Constraints:
             units[own] = np.sqrt(diagonal[own].sum() / equations.weight) or 1
         return units
 
-    @cached
+    @cached_property
     def order(self) -> list[int]:
         """Each term gives up what it shares with those after it."""
 
@@ -110,7 +110,8 @@ class Constraints:
 
     def _mixed(self, directions: Array) -> Array:
         """One random null direction shows whatever any of them moves."""
-        return directions @ np.random.default_rng(0).uniform(1, 2, directions.shape[1]) / self.units
+        amounts = np.random.default_rng(0).uniform(1, 2, int(directions.shape[1]))
+        return directions @ amounts / self.units
 
     def reported(self, coef: Array) -> Array:
         """For coefficients along the last axis."""
@@ -127,7 +128,7 @@ class Constraints:
             if np.abs(self.open[own]).max(initial=0) > OPEN and not isinstance(term, Intercept)
         ]
 
-    @cached
+    @cached_property
     def given_up(self) -> list[int]:
         """How many of its directions each term leaves to others, so that edfs add up."""
         counts, null = [0] * len(self.order), self.null

@@ -3,13 +3,13 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
-from tablekit._core.threads import cached
 from tablekit._core.typing import Column, Labelled, Seed, TableLike, Writable
 from tablekit.models.positions import Positions
 from tablekit.models.results.constraints import OPEN
@@ -48,7 +48,7 @@ class GamFit(SumOfTerms):
 
     _order: tuple[str, ...]  # the terms' names, as they were given
 
-    @cached
+    @cached_property
     def _term_fits(self) -> dict[str, TermFit]:
         names = [term.name for term in self._model.terms]
         return {name: _term_fit(self, names.index(name)) for name in self._order}

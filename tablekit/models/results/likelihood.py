@@ -22,7 +22,7 @@ class Likelihood(NamedTuple):
     @classmethod
     def of(
         cls, source: Source, eta: Predictor, family: Loss, scale: float, workers: int
-    ) -> "Likelihood":
+    ) -> Likelihood:
         null = _constant(_best_constant(source, Gaussian() if family.robust else family, workers))
 
         def deviances(block: Block) -> Array:

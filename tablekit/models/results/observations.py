@@ -30,7 +30,7 @@ class Observations(NamedTuple):
     offset: Array | None
 
     @classmethod
-    def of(cls, rows: CodedBlock, fitted: Array, residuals: Array) -> "Observations":
+    def of(cls, rows: CodedBlock, fitted: Array, residuals: Array) -> Observations:
         extras = rows.weights, rows.exposure, rows.offset
         return cls(rows.codes, rows.values, fitted, residuals, *extras)
 

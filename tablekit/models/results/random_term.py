@@ -1,12 +1,14 @@
 """The random terms of a fitted model."""
 
+from functools import cached_property
+
 import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.display import text
 from tablekit._core.fit import frozen
 from tablekit._core.labels.axes import Axes
-from tablekit._core.threads import cached, serial_blas
+from tablekit._core.threads import serial_blas
 from tablekit._core.typing import Labelled, Labels
 from tablekit.models.gam.columns import name_of
 from tablekit.models.results.term import LevelsFit, TermFit
@@ -19,7 +21,7 @@ _POLYNOMIALS = "levels", "slopes"
 class _RandomFit(TermFit):
     _inner: Random
 
-    @cached
+    @cached_property
     def _components(self) -> Array:
         """Strata x penalties."""
         fit = self._fit

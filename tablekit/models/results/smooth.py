@@ -1,9 +1,11 @@
 """The result of a tensor-product smooth."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +14,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.display import Report, Summary, text
 from tablekit._core.refusals import refuse_if
-from tablekit._core.threads import cached, serial_blas
+from tablekit._core.threads import serial_blas
 from tablekit._core.typing import PerAxis, TableLike
 from tablekit.engine.model import TensorModel, Writer
 from tablekit.engine.solvers.iterative import IterativeSolution
@@ -59,7 +61,7 @@ class SmoothFit(Surface):
     def _bases(self) -> Sequence[AxisBasis]:
         return self._model.structure.bases
 
-    @cached
+    @cached_property
     def _covariance(self) -> Array:
         with serial_blas:
             return self._solution.covariance()
@@ -127,7 +129,7 @@ class SmoothFit(Surface):
                 self._coef, positions, self._space(positions, None), self._filled, self._threads
             )
 
-    def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> "csr_array":
+    def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> csr_array:
         """The sparse matrix that maps ``coef.ravel()`` to the linear predictor at `x`, raveled."""
         positions = self._positions(x)
         source, space = positions.table._source, self._space(positions, derivative)
@@ -137,11 +139,11 @@ class SmoothFit(Surface):
             return design_matrix(space.rows([np.asarray(code) for code in source.codes]))
         return sparse_kron([rows.sparse() for rows in space.rows([slice(None)] * source.ndim)])
 
-    def penalties(self) -> list["csr_array"]:
+    def penalties(self) -> list[csr_array]:
         """One sparse penalty per axis, before `lam`, in the order of ``coef.ravel()``."""
         return [self._model.structure.sparse(axis) for axis in range(len(self._bases))]
 
-    def to_scipy(self) -> "NdBSpline":
+    def to_scipy(self) -> NdBSpline:
         """The smooth, on the link scale, as a `scipy.interpolate.NdBSpline`.
 
         It agrees with `predict` outside the knots too. With a `Cyclic` axis it is NaN outside them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from tablekit._core.sources.dask_source import dense_source, is_lazy
 from tablekit._core.sources.overlap import traces_of
 from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
-from tablekit._core.threads import cached, serial_blas
+from tablekit._core.threads import serial_blas
 from tablekit._core.typing import Column, PerAxis, TableLike
 from tablekit.engine.bordered import covariance, new_levels
 from tablekit.engine.bordered.design import Design
@@ -45,12 +46,12 @@ class SumOfTerms(ModelFit):
     )
     _keys: Sequence[Hashable] | None = None  # what the codes of the blocks are; None for the data's
 
-    @cached
+    @cached_property
     def _report(self) -> Constraints:
         with serial_blas:
             return Constraints(self._model, self._equations)
 
-    @cached
+    @cached_property
     def _covariance_of_sums(self) -> tuple[Array, Array]:
         """The covariance of the report's sums with the coefficients, and among themselves."""
         with serial_blas:

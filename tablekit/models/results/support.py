@@ -30,7 +30,7 @@ class Support(NamedTuple):
         periods: Sequence[Any],
         n_obs: int,
         workers: int,
-    ) -> "Support":
+    ) -> Support:
         from scipy.ndimage import maximum_filter
 
         source, levels = positions.table._source, positions.levels
@@ -79,7 +79,7 @@ class Support(NamedTuple):
         return empty._replace(near=maximum_filter(near, [2 * r + 1 for r in radii], mode=modes))
 
     @classmethod
-    def around(cls, points: Sequence[Array], exact: Sequence[bool]) -> "Support":
+    def around(cls, points: Sequence[Array], exact: Sequence[bool]) -> Support:
         """Of some points in memory, given by axis."""
         source = points_source(points, np.zeros(len(points[0])))
         positions = Positions(Table._of(source, Axes.bare(source.shape)), None)

@@ -1,6 +1,7 @@
 """One term of a fitted model."""
 
 from collections.abc import Hashable
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tablekit._core.difference import Difference
 from tablekit._core.display import Report, text
 from tablekit._core.fit import frozen
 from tablekit._core.labels.axes import Axes, as_labels
-from tablekit._core.threads import cached, serial_blas
+from tablekit._core.threads import serial_blas
 from tablekit._core.typing import Labelled, Labels, PerAxis, TableLike
 from tablekit.engine.bordered import covariance, satterthwaite
 from tablekit.models.gam.columns import name_of
@@ -92,7 +93,7 @@ class TermFit:
             penalised -= fit._solution.lost(self._own)
         return penalised + fit._model.free_directions(i) - fit._report.given_up[i]
 
-    @cached
+    @cached_property
     def _test(self) -> tuple[float, float]:
         fit = self._fit
         if self._term.random:
@@ -230,11 +231,11 @@ class EffectsFit(TermFit):
         moved = report.probe[self._own] * report.units[self._own]
         return np.where(np.abs(moved) > OPEN, np.nan, values)
 
-    @cached
+    @cached_property
     def _effects(self) -> Array:
         return self._fit._report.reported(self._fit._coef)[self._own]
 
-    @cached
+    @cached_property
     def _variances(self) -> Array:
         """At unit scale."""
         fit, own = self._fit, self._own
@@ -287,7 +288,7 @@ class LevelsFit(EffectsFit):
         with serial_blas:
             return report.reported(self._fit._solution.solve(report.as_fitted(functionals)))
 
-    @cached
+    @cached_property
     def _conditions(self) -> tuple[Array, list[tuple[slice, Array]]]:
         """What every level's mean takes of the other terms, and what each takes of its own copy."""
         model = self._fit._model

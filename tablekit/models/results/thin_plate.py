@@ -1,5 +1,7 @@
 """A fitted thin plate spline."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -55,7 +57,7 @@ class ThinPlateFit(Surface):
         design = self._design(derivative)
         return covariance.of_values(self._solution, design, slice(None), positions.levels)
 
-    def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> "csr_array":
+    def design(self, x: TableLike = None, *, derivative: PerAxis = None) -> csr_array:
         """The matrix that maps `coef` to the smooth at `x`; for a radial basis, sparse in name."""
         from scipy import sparse
 
@@ -70,7 +72,7 @@ class ThinPlateFit(Surface):
         runs = (design.factors(0, [one[run] for one in points]) for run in design.runs(size))
         return sparse.vstack(list(map(design_matrix, runs)), format="csr")
 
-    def penalties(self) -> list["csr_array"]:
+    def penalties(self) -> list[csr_array]:
         """The one penalty, before `lam`."""
         from scipy import sparse
 

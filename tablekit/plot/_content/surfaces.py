@@ -97,7 +97,9 @@ def table_picture(
     if len(cut.free) == 1:
         ruler = cut.rulers[cut.free[0]]
         held = {a: np.flatnonzero(cut.rulers[a].levels == x) for a, x in cut.held.items()}
-        rows = rows_of(table, within={axis: (own[0], own[0]) for axis, own in held.items()})
+        rows = rows_of(
+            table, within={axis: (int(own[0]), int(own[0])) for axis, own in held.items()}
+        )
         y = rows.values
         dots = Curve("data", y[:0], y[:0], data=(ruler.levels[rows.codes[ruler.axis]], y))
         return Curves(cut.title, name, ruler, [dots], log=use_log(y))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import Block, CodedBlock
-from tablekit._core.sources.source import Result, Source
+from tablekit._core.sources.source import Source
 from tablekit._core.table import Table
 from tablekit._core.threads import count_workers, serial_blas
 from tablekit.engine.model import Writer
@@ -41,7 +41,7 @@ def _values(block: Block, write: Writer | None) -> Array:
     return np.where(np.isnan(block.values), np.nan, Source.piece(write, block))
 
 
-def _blocks(table: Table, function: Callable[[Block], Result]) -> Iterator[Result]:
+def _blocks[Result](table: Table, function: Callable[[Block], Result]) -> Iterator[Result]:
     with table._naming_cells(), serial_blas:
         yield from table._source.map(function, count_workers(None))
 

@@ -63,9 +63,7 @@ class _Ticks(_Arranger):
 
     def arrange(self, renderer: RendererBase, point: float) -> Sequence[ArrayLike]:
         ax, frame = self.ax, self.ax.bbox
-        style = ax.xaxis.get_tick_params()
-        # Older releases of Matplotlib report this under the name that it has on the y axis.
-        if not (ax.axison and style.get("labelbottom", style.get("labelleft", True))):
+        if not (ax.axison and ax.xaxis.get_tick_params()["labelbottom"]):
             return []
         places = ax.get_xticks()
         ticks = ax.xaxis.get_major_ticks(len(places))

@@ -1,5 +1,7 @@
 """What the fit of a table says beyond its effects: errors, variances, means and predictions."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field

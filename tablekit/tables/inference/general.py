@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from tablekit._core import checks
 from tablekit._core.checks import Array
 from tablekit._core.sources.blocks import CodedBlock
 from tablekit._core.sources.source import Source
-from tablekit._core.threads import cached, count_workers
+from tablekit._core.threads import count_workers
 from tablekit._core.typing import Matrix
 from tablekit.engine.bordered import covariance, satterthwaite
 from tablekit.engine.bordered.model import BorderedModel, Sums
@@ -31,7 +32,7 @@ class _Combinations(NamedTuple):
     mix: Array
     shared: Array
 
-    def plus(self, mix: Array, shared: Array) -> "_Combinations":
+    def plus(self, mix: Array, shared: Array) -> _Combinations:
         return _Combinations(self.own, np.hstack([self.mix, mix]), np.vstack([self.shared, shared]))
 
     def averaged(self, members: Array) -> Array:
@@ -72,14 +73,14 @@ class General:
         vars(errors).update(solution=self.solution, _writer=self._writer)
         return errors
 
-    @cached
+    @cached_property
     def _covariates(self) -> Sequence[Array]:
         return covariates_of(self.factors, self.splines, list(map(len, self.blocks)))
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {"workers": None}
 
-    @cached
+    @cached_property
     def solution(self) -> Solution:
         solver = self.model.solver("", self.equations, count_workers(self.workers), 0)
         return solver.factor(self.lam)
@@ -178,7 +179,7 @@ class General:
         df = satterthwaite.degrees_of_freedom(self.model, self.solution, tested, n_obs - self.edf)
         return float(np.vdot(self.solution.solve(contrast), contrast)), df
 
-    @cached
+    @cached_property
     def _writer(self) -> Writer:
         return self.model.variances(self.solution)
 
@@ -194,6 +195,6 @@ class General:
                 variances[averaged] = self._of_all_means[known][codes[known][averaged]]
         return variances
 
-    @cached
+    @cached_property
     def _of_all_means(self) -> list[Array]:
         return [self.of_means(0), self.of_means(1)]

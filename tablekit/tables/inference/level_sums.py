@@ -30,7 +30,7 @@ class LevelSums(NamedTuple):
     pulls: Array  # levels x terms: X'Wr, which is zero unless a penalty holds the terms back
 
     @classmethod
-    def of(cls, data: Data, model: Model, axis: int) -> "LevelSums":
+    def of(cls, data: Data, model: Model, axis: int) -> LevelSums:
         own = np.ascontiguousarray(features(model, axis).T)
         grams = np.empty((data.source.shape[axis], len(own), len(own)))
         if not len(own):

@@ -26,14 +26,14 @@ class Statistics(NamedTuple):
     log_likelihood: float
 
     @classmethod
-    def of_squares(cls, deviance: float, n_obs: int, edf: float) -> "Statistics":
+    def of_squares(cls, deviance: float, n_obs: int, edf: float) -> Statistics:
         """For Gaussian data of equal weights."""
         scale = deviance / (n_obs - edf) if n_obs - edf > 1e-6 else np.nan
         spread = math.log(2 * math.pi * deviance / n_obs) if deviance > 0 else -np.inf
         return cls(edf, scale, deviance, -n_obs * (spread + 1) / 2)
 
     @classmethod
-    def of(cls, data: Data, model: Model, n_obs: int, edf: float) -> "Statistics":
+    def of(cls, data: Data, model: Model, n_obs: int, edf: float) -> Statistics:
         (source, workers), family = data, model.family
         eta = Evaluator.on(source, model.finite_terms).values
         if model.method == "median polish":

@@ -27,7 +27,7 @@ lower_triangle = cache(np.tril_indices)
 class Run(NamedTuple):
     """Where alternation stopped. The problem has the ridge and the robust scale that it reached."""
 
-    problem: "Alternation"
+    problem: Alternation
     point: Array
     converged: bool = False
     n_iter: int = 0
@@ -44,7 +44,7 @@ class Baseline(NamedTuple):
     design: Design
     terms: Terms
 
-    def with_mains(self, mains: Sequence[bool]) -> "Baseline":
+    def with_mains(self, mains: Sequence[bool]) -> Baseline:
         axes = [axis for axis in (0, 1) if mains[axis]]
         if not axes:
             return self._replace(terms=Terms.none(2))
@@ -116,7 +116,7 @@ class Alternation:
         baseline = _tamed(self.data, self.design, self.family).with_mains(self.mains)
         return baseline, baseline.data.deviance(baseline.terms)
 
-    def variant(self, **changes: object) -> "Alternation":
+    def variant(self, **changes: object) -> Alternation:
         """A copy that follows no rule, with some attributes changed."""
         other = copy.copy(self)
         vars(other).update({"ridge_rule": None, "rescaling": False, "diverged": False} | changes)

@@ -37,7 +37,7 @@ class Curves:
         self.squares, self.size = self.rows.squared(basis.band), basis.size
 
     @classmethod
-    def unordered(cls, count: int) -> "Curves":
+    def unordered(cls, count: int) -> Curves:
         """A value for each level, and their sum of squares for the penalty."""
         levels, root = np.arange(float(count)), Rows(np.arange(count), np.ones((count, 1)), count)
         null = np.empty((count, 0))

@@ -95,7 +95,7 @@ class Strength(NamedTuple):
     worst_variance: float  # among the levels, of a typical fitted value at unit dispersion
 
     @classmethod
-    def of(cls, problem: Alternation, point: Array) -> "Strength":
+    def of(cls, problem: Alternation, point: Array) -> Strength:
         point = problem.point(problem.leading(point, problem.rank))
         signals, worst = np.full(problem.rank, np.inf), 0.0
         for axis, (main, there) in enumerate(zip(map(int, problem.mains), problem.present)):
@@ -109,7 +109,7 @@ class Strength(NamedTuple):
         return cls(signals * (problem.design.n_obs > problem.n_fitted), worst)
 
     @classmethod
-    def of_svd(cls, problem: Alternation, d: Array) -> "Strength":
+    def of_svd(cls, problem: Alternation, d: Array) -> Strength:
         """For a complete table of equal weights, whose singular values say it all."""
         signals = d**2 / _most_noise(problem, max(problem.unexplained - d @ d, 0))
         return cls(signals * (problem.design.n_obs > problem.n_fitted), 0.0)

@@ -19,7 +19,7 @@ class Scaling(NamedTuple):
     totals: Array | None = None  # of each row vector, if the divisors are in proportion to them
 
     @classmethod
-    def named(cls, name: str, u: Array) -> "Scaling":
+    def named(cls, name: str, u: Array) -> Scaling:
         share = _ROW_SHARE[checks.choice("scaling", name, _ROW_SHARE)]
         if name not in ("sum", "mean"):
             return cls(share, np.ones(u.shape[1]))
