@@ -106,7 +106,7 @@ def thin_plate(
 
     with table._naming_cells(), serial_blas, reporting(progress, "thin plate") as tick:
         points, n_obs = inputs.distinct_points(source, threads, axes)
-        name, budget = "the thin plate", Budget(n_obs)
+        name, budget = "the thin plate", Budget(n_obs, pilot=not settings.family.robust)
         banded = k is None and lam != 0 and correlation is None
         sizer = on_splines(name, points, budget) if banded else None
         sizer = sizer or ThinPlateSizer(name, axes, points, k, budget)
