@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tablekit._core.checks import Array
+from tablekit._core.sources.source import CodedSource
 from tablekit._kernels import graph
 from tablekit.tables.terms import Data, Terms
 
@@ -26,15 +27,19 @@ def complement(
     from scipy import sparse
 
     source, shape = data.source, data.source.shape
+    n_obs = totals[largest].sum()  # if there are no weights
 
     # A well-filled dense table would more than double in memory, and is seldom slow.
     if not source.long and data.sums(Terms.none(source.ndim), ()).n_obs > max(
         1e6, source.size / 200
     ):
         return None
-    observed = data.observations()
-    weights = None if source.weights is None else observed[1]
-    codes = [code.astype(np.int32, copy=False) for code in observed[2:]]
+    weights, codes = None, list(source.codes)
+    # Long data in memory, with nothing missing, need no copy.
+    if not (isinstance(source, CodedSource) and source.weights is None and n_obs == source.size):
+        _, observed, *codes = data.observations()
+        weights = None if source.weights is None else observed
+    codes = [np.ascontiguousarray(code, np.int32) for code in codes]
 
     def cross(a: int, b: int) -> sparse.csr_array:
         if a == b:
