@@ -114,6 +114,9 @@ NEWER = {  # than 0.1.0
     "gam many rows": lambda: gam(1_000_000, 8),
     "gam binary": lambda: gam(200_000, 8, "binomial"),
     "gam many smooths": lambda: gam(100_000, 20),
+    "gam with a plate": lambda: on(
+        tk.gam, inputs.surface_and_terms(100_000, 0), "y", [tk.s("a", "b"), tk.s("x")]
+    ),
     "gam with a tensor": gam_with_core,
     "random levels": lambda: with_levels("gaussian"),
     "random levels, counts": lambda: with_levels("poisson"),

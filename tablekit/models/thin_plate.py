@@ -108,7 +108,7 @@ def thin_plate(
         points, n_obs = inputs.distinct_points(source, threads, axes)
         name, budget = "the thin plate", Budget(n_obs, pilot=not settings.family.robust)
         banded = k is None and lam != 0 and correlation is None
-        sizer = on_splines(name, points, budget) if banded else None
+        sizer = on_splines(name, axes, points, budget) if banded else None
         sizer = sizer or ThinPlateSizer(name, axes, points, k, budget)
         fitted, settings, left = fit_growing([sizer], run, source, settings, threads)
     return ThinPlateFit._of(

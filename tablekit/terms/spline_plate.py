@@ -16,6 +16,7 @@ from tablekit.terms.bases import Cubic, Placement
 from tablekit.terms.rows import Rows, expand
 from tablekit.terms.tensor import Tensor
 from tablekit.terms.tensor_penalty import TensorPenalty
+from tablekit.terms.term import TermModes
 
 
 class BendingEnergy(TensorPenalty):
@@ -66,6 +67,25 @@ class SplinePlate(Tensor):
     @cached_property
     def penalty(self) -> TensorPenalty:
         return BendingEnergy(self.bases)
+
+    def _modes_among(self, count: int) -> tuple[Array, Array, Array]:
+        """Those of the energy, within the span of so many of the plain product's smoothest."""
+        _, vectors, inverse = Tensor("", self.columns, self.bases).smoothest(np.ones(2), count)
+        pulls = self.penalty.sparse(0) @ vectors.T
+        energies, turn = np.linalg.eigh(vectors @ pulls)
+        energies[:3] = 0
+        return energies.clip(0), turn.T @ vectors, turn.T @ inverse
+
+    @cached_property
+    def _modes(self) -> TermModes:
+        energies, vectors, inverse = self._modes_among(self.size)
+        return TermModes(energies[None], vectors.T, inverse)
+
+    def smoothest(self, lam: Array, count: int) -> tuple[Array, Array, Array]:
+        energies, vectors, inverse = self._modes_among(count)
+        # Projecting by the penalty leaves the rest of it independent of these modes.
+        inverse[3:] = (self.penalty.sparse(0) @ vectors[3:].T / energies[3:]).T
+        return lam[0] * energies, vectors, inverse
 
     @property
     def box(self) -> list[Array]:

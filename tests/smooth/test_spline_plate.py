@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import RBFInterpolator, make_smoothing_spline
 
 import tablekit as tk
+from tablekit.terms.spline_plate import SplinePlate
 
 
 @pytest.fixture
@@ -79,3 +80,21 @@ def test_points_on_a_line_in_a_plane_are_refused(rng):
     t = rng.random(500)
     with pytest.raises(ValueError, match="line"):
         tk.thin_plate(np.column_stack([t, 2 * t]), t)
+
+
+@pytest.mark.parametrize("n_groups", [20, 900])  # the plate is banded, and then dense
+def test_in_a_gam_it_is_near_the_radial_plate(rng, n_groups, tmp_path):
+    x, group = rng.random((2000, 2)), rng.integers(n_groups, size=2000)
+    data = {"a": x[:, 0], "b": x[:, 1], "g": group}
+    y = rng.normal(0.4 * np.sin(5 * x).prod(axis=1) + rng.normal(0, 0.5, n_groups)[group], 0.5)
+    fit, radial = (tk.gam(data, y, [tk.s("a", "b", k=k), tk.re("g"), "a"]) for k in (None, 100))
+    ours, theirs = fit["s(a, b)"], radial["s(a, b)"]
+    assert isinstance(ours._term, SplinePlate)
+    assert np.std((fit.fitted() - radial.fitted()) / radial.standard_error()) < 0.15
+    assert_allclose(fit.standard_error(), radial.standard_error(), rtol=0.15)
+    assert_allclose([ours.edf, ours.lam[0]], [theirs.edf, theirs.lam[0]], rtol=0.2)
+    assert_allclose(np.log(ours.pvalue), np.log(theirs.pvalue), rtol=0.1)
+    fit.save(tmp_path / "fit.npz")
+    again = tk.load(tmp_path / "fit.npz")
+    assert again.summary() == fit.summary()
+    assert_allclose(again.standard_error(data), fit.standard_error())

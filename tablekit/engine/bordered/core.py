@@ -100,6 +100,8 @@ class TensorCore(Core[Array]):
         return self.penalty.by_axis(lam, coef.reshape(*self.shape, *coef.shape[1:]))
 
     def choose_solver(self, request: Request) -> str:
+        if self.penalty.untwisted:  # the other solvers need a penalty for each axis
+            request = request._replace(solver="banded")
         return solvers.choose(request, False, self.penalty)
 
     def solver(self, name: str, equations: Equations[Array], workers: int, seed: int) -> Solver:

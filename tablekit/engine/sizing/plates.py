@@ -99,10 +99,12 @@ class _Padded(Cubic):
 class SplinePlateSizer(TensorSizer):
     """Knots start about as far apart on one axis as on the other."""
 
-    def __init__(self, name: str, axes: Sequence[Placement], budget: Budget) -> None:
+    def __init__(
+        self, name: str, columns: Sequence[Hashable], axes: Sequence[Placement], budget: Budget
+    ) -> None:
         self.lengths = np.array([np.ptp(axis.distinct) for axis in axes])
         self.shares = dict(enumerate((self.lengths / self.lengths.max()).tolist()))
-        super().__init__(name, (0, 1), [_Padded()] * 2, axes, lambda: budget, _require_room)
+        super().__init__(name, columns, [_Padded()] * 2, axes, lambda: budget, _require_room)
 
     def _compile(self, sizes: Sequence[int]) -> None:
         reach = self.lengths.max() / 2
@@ -124,7 +126,9 @@ class SplinePlateSizer(TensorSizer):
 _require_room = partial(solvers.require_room, asked="banded", gridded=False)
 
 
-def on_splines(name: str, points: Array, budget: Budget) -> Sizer | None:
+def on_splines(
+    name: str, columns: Sequence[Hashable], points: Array, budget: Budget
+) -> Sizer | None:
     """For points that are too many for the first radial basis, on a line or in a plane."""
     if points.shape[1] > 2 or len(points) <= 2 * _FIRST_RANK:
         return None
@@ -134,5 +138,5 @@ def on_splines(name: str, points: Array, budget: Budget) -> Sizer | None:
         return None
     axes = [Placement(name, x, x, "integral") for x in distinct]
     if len(axes) == 2:
-        return SplinePlateSizer(name, axes, budget)
-    return TensorSizer(name, (0,), [Cubic()], axes, lambda: budget, _require_room)
+        return SplinePlateSizer(name, columns, axes, budget)
+    return TensorSizer(name, columns, [Cubic()], axes, lambda: budget, _require_room)

@@ -13,8 +13,9 @@ from tablekit._core.sources.blocks import Block
 from tablekit._core.sources.source import Source
 from tablekit._core.typing import Column
 from tablekit.engine import solvers
+from tablekit.engine.least_squares import Settings
 from tablekit.engine.levels.nesting import Nesting
-from tablekit.engine.sizing.plates import ThinPlateSizer
+from tablekit.engine.sizing.plates import ThinPlateSizer, on_splines
 from tablekit.engine.sizing.sizers import Budget, Sizer, TensorSizer
 from tablekit.models import inputs
 from tablekit.models.gam.columns import find_column, holds_labels
@@ -130,9 +131,10 @@ class Builder:
         keys: Sequence[Hashable],
         scales: Sequence[Scale],
         workers: int,
-        robust: bool,
+        settings: Settings,
     ) -> None:
-        self.robust = robust
+        self.robust = settings.family.robust
+        self.banded_plates = settings.solver == "auto" and settings.correlation is None
         self.requests, self.source, self.keys, self.workers = requests, source, keys, workers
         self.scales = dict(zip(keys, scales))
         self.nesting = Nesting(source, keys, workers, {})
@@ -224,7 +226,11 @@ class Builder:
         if not request.bases:
             axes = list(map(self.keys.index, keys))
             points = inputs.distinct_points(self.source, self.workers, axes)[0]
-            return ThinPlateSizer(name, keys, points, spec.k, budget())
+            banded = (
+                self.banded_plates and spec.k is None and request.by is None and request.lam[0] != 0
+            )
+            sizer = on_splines(name, keys, points, budget()) if banded else None
+            return sizer or ThinPlateSizer(name, keys, points, spec.k, budget())
         bases = [in_zone(basis, self.scales[key].zone) for basis, key in zip(request.bases, keys)]
         penalty = spec.penalty or "integral"
         longest = spacing.IN_CURVE if len(keys) == 1 else spacing.IN_PRODUCT

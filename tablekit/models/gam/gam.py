@@ -129,7 +129,7 @@ def gam(
 
     with table._naming_cells(), serial_blas, reporting(progress, "gam") as tick:
         table, settings = along_column(correlation, settings, table, columns, threads)
-        builder = Builder(requests, table._source, keys, scales, threads, settings.family.robust)
+        builder = Builder(requests, table._source, keys, scales, threads, settings)
         plans = [Plan(Sizer(Intercept()), np.empty(0)), *map(builder.plan, requests)]
         sizers = [plan.sizer for plan in plans]
         fitted, settings, left = fit_growing(sizers, run, table._source, settings, threads)
