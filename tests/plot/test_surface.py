@@ -109,6 +109,13 @@ def test_unsorted_uneven_coordinates_are_put_in_place():
     assert_allclose(cells(tk.plot.residuals(fit))[2], fit.residuals()[[1, 3, 2, 0], ::-1])
 
 
+def test_a_long_gap_stays_blank_where_levels_are_merged():
+    table = tk.Table(RNG.normal(size=(1600, 3)), labels=[np.r_[:800, 1400:2200], [1, 2, 3]])
+    mesh = tk.plot.surface(table).collections[0]
+    heights = np.diff(mesh.get_coordinates()[:, 0, 1])
+    assert heights[np.ma.getmaskarray(mesh.get_array())[:, 0]].sum() > 585
+
+
 def test_years_that_are_skipped_leave_a_gap():
     years = np.setdiff1d(np.arange(1980, 2000), [1984, 1990, 1991, 1992])
     table = tk.Table(RNG.normal(size=(16, 3)), labels=[years, [1, 2, 3]])

@@ -79,8 +79,14 @@ def _with_absent_levels(levels: Array, most: int) -> Array:
     # Months differ by a tenth.
     if np.count_nonzero(np.abs(gaps - step) < step / 8) < 0.75 * len(gaps):
         return levels
-    absent = np.append(levels[:-1][gaps > 1.75 * step] + step, levels[1:][gaps > 2.5 * step] - step)
-    return np.union1d(levels, absent) if len(levels) + len(absent) <= most else levels
+    # Enough at each end of a gap to fill a cell, if levels are merged.
+    per_cell = -(-len(levels) // most)
+    wide = np.flatnonzero(gaps > (per_cell + 0.75) * step)[:, None]
+    reach = step * np.arange(1, 2 * per_cell + 1)
+    starts = (levels[wide] + reach)[reach < gaps[wide] / 2 + step / 4]
+    ends = (levels[wide + 1] - reach)[reach < gaps[wide] / 2 - step / 4]
+    padded = np.union1d(levels, np.append(starts, ends))
+    return padded if len(padded) <= most * (per_cell + (per_cell > 1)) else levels
 
 
 def bins_for(table: Table, cut: Slice, pixels: tuple[int, int]) -> Bins:
