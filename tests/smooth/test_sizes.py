@@ -245,3 +245,24 @@ def test_waves_that_a_term_of_a_gam_leaves_are_warned_of(rng):
     data, y = {"a": a, "b": b, "x": rng.random(500)}, rng.normal(np.sin(1.8 * a + 1.6 * b), 0.05)
     with pytest.warns(tk.BasisSizeWarning, match="mostly waves"):
         tk.gam(data, y, [tk.te("a", "b"), tk.s("x")])
+
+
+@pytest.mark.parametrize("options", [{"robust": True}, {"family": "gamma"}])
+def test_waves_are_not_interpolated_under_other_losses(rng, options):
+    i, j = np.indices((25, 20))
+    with pytest.warns(tk.BasisSizeWarning, match="mostly waves"):
+        fit = tk.smooth_table(rng.normal(3 + np.sin(1.8 * i + 1.6 * j), 0.05), **options)
+    assert np.isfinite(fit.standard_error()).all()
+
+
+@pytest.mark.parametrize("shape", [(25, 20), (9, 40), (60, 60)])
+def test_rounding_is_not_taken_for_waves(shape):
+    i, j = np.indices(shape)
+    for y in np.full(shape, 0.7), i + 2.0 * j:
+        assert "nothing along any axis" in tk.smooth_table(y).summary()
+
+
+def test_a_tiny_table_that_is_interpolated_is_warned_of(rng):
+    i, j = np.indices((5, 5))
+    with pytest.warns(tk.BasisSizeWarning, match="as fine as their spacing"):
+        tk.smooth_table(rng.normal(3 * np.sin(i) * np.cos(j), 0.2))

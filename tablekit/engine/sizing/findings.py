@@ -108,7 +108,8 @@ class Examiner:
             variance = (equations.squares - fitted.solution.explained) / max(freedom, 1)
         usages = [model.usage(fitted.solution, sizer.term) for sizer in sizers]
         # An exact fit leaves no detail to follow.
-        if not any(lattices) or not variance * equations.n_obs > 1e-6 * equations.squares:
+        least = 1e-6 * equations.squares + 4 * equations.rounding
+        if not any(lattices) or not variance * equations.n_obs > least:
             return [Finding(sizer.axes(), usage) for sizer, usage in zip(sizers, usages)]
         every = list(chain(*lattices))
         sums = iter(binned(self.source, fitted, every, settings.correlation, self.workers))

@@ -150,16 +150,18 @@ class _Growth:
     def _reviewed(self, found: list[Remainder], ignored: bool) -> list[Remainder]:
         """A fit that has grown greedy, or has `ignored` strong waves, may have correlated noise."""
         fitted, model = self.fitted, self.fitted.model
-        plain = self.settings.family.least_squares and self.settings.correlation is None
-        open_question = plain and all(one.kind != "correlation" for one in found)
-        if not (open_question and self.modest and np.isnan(model.wanted).any()):
+        if not np.isnan(model.wanted).any() or any(one.kind == "correlation" for one in found):
             return found
-        if self.lines and (ignored or _is_greedy(fitted)):
+        gaussian = self.settings.family.least_squares and self.settings.correlation is None
+        if gaussian and self.lines and self.modest and (ignored or _is_greedy(fitted)):
             given = self.settings, self.lines, self.source
             if correlated := short_lines.correlations(self._fit, fitted, *given):
                 self.fitted, self.settings = self.modest
                 return correlated
-        if (share := fitted.solution.edf / fitted.n_obs) > NEARLY_ALL:
+        # It is the residuals that give an estimated scale, and so the errors.
+        taken, room = fitted.solution.edf - model.nullity, fitted.n_obs - model.nullity
+        if room > 0 and taken > NEARLY_ALL * room and not fitted.family.known_scale:
+            share = fitted.solution.edf / fitted.n_obs
             return [Remainder(title, "interpolation", share) for title in self.open]
         return found
 
@@ -179,7 +181,8 @@ class _Growth:
         fitted = self._fit(settings)
         left = any(one.unused or one.cycles for one in self.examiner.findings(fitted, settings))
         # Without residuals to speak of, it would have no errors.
-        if followed := not left and (swamped or fitted.solution.edf < NEARLY_ALL * fitted.n_obs):
+        anyway = swamped and self.settings.family.least_squares
+        if followed := not left and (anyway or fitted.solution.edf < NEARLY_ALL * fitted.n_obs):
             self.fitted, self.settings = fitted, settings
         return followed
 

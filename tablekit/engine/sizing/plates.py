@@ -100,8 +100,14 @@ class SplinePlateSizer(TensorSizer):
     """Knots start about as far apart on one axis as on the other."""
 
     def __init__(
-        self, name: str, columns: Sequence[Hashable], axes: Sequence[Placement], budget: Budget
+        self,
+        name: str,
+        columns: Sequence[Hashable],
+        points: Array,
+        axes: Sequence[Placement],
+        budget: Budget,
     ) -> None:
+        self.points = points[:: 1 + len(points) // 2**15]
         self.lengths = np.array([np.ptp(axis.distinct) for axis in axes])
         self.shares = dict(enumerate((self.lengths / self.lengths.max()).tolist()))
         super().__init__(name, columns, [_Padded()] * 2, axes, lambda: budget, _require_room)
@@ -115,9 +121,14 @@ class SplinePlateSizer(TensorSizer):
         return self.term.size
 
     def _used(self, usage: Usage) -> dict[int, float]:
-        """The modes that a plate keeps fill a quarter of a disc."""
-        used = self.lengths * math.sqrt(4 / math.pi * usage.edf / self.lengths.prod())
-        return {axis: min(float(used[axis]), usage.edf) for axis in self.open}
+        """The modes that a plate keeps fill a quarter of a disc, and lie where the data do."""
+        # Evenly spread points would leave hardly any of these cells empty.
+        side = int(math.sqrt(min(len(self.points) / 5, self.term.size)))
+        edges = [spacing.quantiles(axis.distinct, side + 1) for axis in self.placements]
+        occupied = np.mean(np.histogramdd(self.points, edges)[0] > 0)
+        used = self.lengths * math.sqrt(4 / math.pi * usage.edf / occupied / self.lengths.prod())
+        # Of the knots beyond the data, a fit takes about half.
+        return {axis: min(float(used[axis]), usage.edf) + 2 for axis in self.open}
 
     def grow(self, usage: Usage, reach: Sequence[int], freedom: Freedom) -> bool:
         return super().grow(usage, reach, freedom._replace(banded=True))
@@ -138,5 +149,5 @@ def on_splines(
         return None
     axes = [Placement(name, x, x, "integral") for x in distinct]
     if len(axes) == 2:
-        return SplinePlateSizer(name, columns, axes, budget)
+        return SplinePlateSizer(name, columns, points, axes, budget)
     return TensorSizer(name, columns, [Cubic()], axes, lambda: budget, _require_room)

@@ -70,14 +70,15 @@ def warn(remains: Sequence[Remainder], shrunk: bool) -> None:
     if titles := [one.title for one in _of_kind("waves", remains)]:
         checks.warn(
             f"the residuals are mostly waves along {' and '.join(titles)}, which this smooth takes "
-            "for noise; pass a small lam and a large k to follow them",
+            "for independent noise; pass a small lam and a large k to follow them or, if they are "
+            "noise, correlation=tk.AR1(...) along whichever column orders it",
             checks.BasisSizeWarning,
         )
     for one in islice(_of_kind("interpolation", remains), 1):
         checks.warn(
             f"the data have detail as fine as their spacing, and the fit takes {one.figure:.0%} of "
             "their degrees of freedom; if they have any noise, its errors are too small; "
-            "pass k to smooth more, or to silence this",
+            "pass lam to choose the smoothness yourself",
             checks.BasisSizeWarning,
         )
     if worst := max(_of_kind("correlation", remains), key=lambda one: one.strength, default=None):

@@ -134,7 +134,7 @@ class Builder:
         settings: Settings,
     ) -> None:
         self.robust = settings.family.robust
-        self.banded_plates = settings.solver == "auto" and settings.correlation is None
+        self.banded_plates = settings.solver in ("auto", "banded") and not settings.correlation
         self.requests, self.source, self.keys, self.workers = requests, source, keys, workers
         self.scales = dict(zip(keys, scales))
         self.nesting = Nesting(source, keys, workers, {})

@@ -150,7 +150,8 @@ def s(
     *columns : str
         Of numbers or dates.
     k : int, optional
-        The number of coefficients. By default, enough for the data.
+        The number of coefficients. By default, enough for the data. As in `thin_plate`, a plate has
+        mgcv's radial basis if this is given, and otherwise usually one of splines.
     basis : Cubic, Cyclic, PSpline or Whittaker, optional
         For one column; `Cubic` by default.
     lam : float, optional
