@@ -162,7 +162,7 @@ def _encode_array(labels: Array) -> Coded:
         low, high = int(labels.min()), int(labels.max())
         if high - low < min(4 * len(labels) + 1024, 2**31 - 1) and high < 2**63:
             dtype = np.int32 if labels.dtype == np.int32 else np.int64
-            whole: Array = np.require(labels, dtype, "CA")  # a cluster's replies are unaligned
+            whole: Array = np.require(labels, dtype, ["C", "A"])  # Dask returns unaligned arrays
             codes, used = graph.code_integers(whole, low, high - low + 1)
             return Coded(codes, (np.flatnonzero(used) + low).astype(labels.dtype), None)
     if (zone := times.zone_of_labels(labels)) is not None:
