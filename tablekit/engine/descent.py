@@ -66,15 +66,18 @@ class Descent:
             self.tick()
             tol = max(self.tol, at.noise)
             # Roughly, how many times `tol` standard errors a step would move the fit.
-            excess = np.abs(gradient) / (tol * np.sqrt(np.maximum(at.traces[free], 1)))
+            sizes, freedom = np.abs(gradient), np.maximum(at.traces[free], 1)
+            units = tol * np.sqrt(freedom)
+            excess = sizes / units
             bounded, hessian = np.where(gradient > 0, rho <= self.low, rho >= self.high), None
             if self.variances.any():
                 hessian = self._expected(at)
                 # A variance is read to four digits, even where its own error is far larger.
                 errors = np.sqrt(hessian.diagonal().clip(1e-300))
                 digits = (errors / 30).clip(0.03, 1) if check and self.solver.exact else 1
-                own = np.abs(gradient) / np.maximum(tol * digits, at.noise) / errors
-                excess[self.variances] = (own * (np.abs(gradient) > 1e-10))[self.variances]
+                finest = np.maximum(tol * digits, at.noise)
+                own = sizes / finest / errors
+                excess[self.variances] = (own * (sizes > 1e-10))[self.variances]
                 bounded |= self.variances & (gradient < 0) & (rho > self.high - 1)
             excess[bounded] = 0
             if (worst := max(excess.tolist())) <= 1 or n_iter == max_iter:
@@ -93,7 +96,9 @@ class Descent:
             for _ in range(6):
                 change = step.copy()
                 change[self.variances] = -np.log1p(-step[self.variances])
-                moved = np.minimum(np.maximum(rho + change, self.low), self.high)
+                moved = rho + change
+                moved = np.maximum(moved, self.low)
+                moved = np.minimum(moved, self.high)
                 trial = self.attempt(moved)
                 if trial and (not self.solver.exact or criterion.value(trial) <= allowed):
                     break
@@ -177,9 +182,8 @@ def _step(
             )
     # Towards a straight line the gradient falls by e for each unit, and the curvature far faster.
     reach = np.where(variances, np.inf, np.minimum(1 + np.log1p(excess), _LONGEST_STEP))
-    diagonal = np.where(
-        excess > 0.01, np.maximum(hessian.diagonal(), np.abs(gradient) / reach), 1e200
-    )
+    least = np.abs(gradient) / reach
+    diagonal = np.where(excess > 0.01, np.maximum(hessian.diagonal(), least), 1e200)
     hessian.flat[:: len(gradient) + 1] = diagonal
     # A variance that is two standard errors from zero does not go there in one step.
     most = np.where(variances, np.where(diagonal > 8, 0.9, 1 - 1e-10), np.inf)

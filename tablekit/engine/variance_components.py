@@ -35,7 +35,8 @@ def by_moments(
     seen, mean_square = diagonal > 0, equations.squares / equations.n_obs + 1e-300
     between = ridges.summed(rhs**2 / np.where(seen, diagonal, 1), n_lam)
     counts = ridges.summed(seen, n_lam)
-    within = (equations.squares - between) / np.maximum(equations.n_obs - counts, 1)
+    freedom = np.maximum(equations.n_obs - counts, 1)
+    within = (equations.squares - between) / freedom
     noise = np.where(counts < equations.n_obs, within.clip(1e-3 * mean_square), mean_square / 2)
     variances = (between - counts * noise) / ridges.summed(diagonal / ridges.sizes, n_lam).clip(
         1e-150

@@ -83,9 +83,10 @@ def _singular(matrix: Array, squared: bool) -> tuple[Array, Array]:
         return np.linalg.svd(matrix, False)[1:]
     values, vectors = np.linalg.eigh(matrix.T @ matrix)
     count = np.searchsorted(values, 1e-4 * values[-1])
-    small, turn = _singular(matrix @ vectors[:, :count], False)
-    singular = np.append(np.sqrt(values[count:][::-1]), small)
-    return singular, np.vstack([vectors.T[count:][::-1], turn @ vectors.T[:count]])
+    slight, rest = vectors[:, :count], vectors[:, count:].T
+    small, turn = _singular(matrix @ slight, False)
+    large, turned = np.sqrt(values[count:]), turn @ slight.T
+    return np.append(large[::-1], small), np.vstack([rest[::-1], turned])
 
 
 def modes_of(root: Array, mass: Array, nullity: int | None = None) -> Modes:

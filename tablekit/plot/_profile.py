@@ -110,7 +110,9 @@ def _draw_many(ax: Axes, shown: Profile) -> tuple[Array, list[str]]:
     # Labels are spread over the heights, not the ranks, which crowd in the middle.
     heights = np.array([lines[i][-1, 1] for i in by_height])
     targets = np.linspace(heights[0], heights[-1], _HIGHLIGHTED)
-    labelled = np.unique(by_height[np.abs(heights - targets[:, None]).argmin(axis=1)])
+    offsets = heights - targets[:, None]
+    nearest = np.abs(offsets).argmin(axis=1)
+    labelled = np.unique(by_height[nearest])
     colours = [f"C{i + (i > 6)}" for i in range(len(labelled))]  # C7 is grey
     crowd = np.setdiff1d(by_height, labelled)
     faint = (0.35, 0.35, 0.35, float(np.clip(3 / np.sqrt(len(crowd)), 0.04, 0.4)))

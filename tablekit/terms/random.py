@@ -32,7 +32,9 @@ class Curve(NamedTuple):
         # So that variances are in the data's units: a constant of one, and a slope of one.
         null /= null[0, 0]
         if basis.nullity > 1:
-            null[:, 1] *= np.diff(ends) / np.diff(basis.rows(ends).dense() @ null[:, 1])
+            line = basis.rows(ends).dense() @ null[:, 1]
+            run, rise = np.diff(ends), np.diff(line)
+            null[:, 1] *= run / rise
         bends = values > 0
         return cls(column, basis, np.column_stack([vectors[:, bends], null]), values[bends])
 

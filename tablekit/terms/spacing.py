@@ -22,7 +22,8 @@ def typical_gap(distinct: Array) -> float:
 
 def rounding(x: Array, gap: float) -> Array:
     """How far rounding, to single precision or about zero, may have moved levels `gap` apart."""
-    return np.asarray(np.minimum(2.0**-22 * np.abs(x) + 1e-11 * gap, _SLIVER * gap))
+    moves = 2.0**-22 * np.abs(x) + 1e-11 * gap
+    return np.asarray(np.minimum(moves, _SLIVER * gap))
 
 
 def merged(distinct: Array) -> Array:

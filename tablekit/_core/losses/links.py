@@ -34,7 +34,9 @@ class Log:
         return np.log(mean)
 
     def inverse(self, eta: Array) -> Array:
-        return np.exp(np.minimum(np.maximum(eta, -_FAR), _FAR))
+        held: Array = np.maximum(eta, -_FAR)
+        held = np.minimum(held, _FAR)
+        return np.exp(held)
 
     def slope(self, mean: Array) -> Array:
         return mean

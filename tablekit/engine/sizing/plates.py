@@ -59,7 +59,8 @@ class ThinPlateSizer(Sizer):
         checks.require_memory(4.0 * count**2, f"k={size}", "lower k, or use smooth_points")
         # All the points, or one from each stretch of their sorted order.
         edges = np.arange(count + 1) * len(points) // count
-        knots = points[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
+        chosen = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        knots = points[chosen]
         basis, roughness = interruptibly(partial(truncated_basis, knots, size))
         if not roughness.any():
             raise ValueError(_TOO_WIDE)

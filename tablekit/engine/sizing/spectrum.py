@@ -106,7 +106,8 @@ class Spectrum:
         inside = np.ix_(
             *(np.searchsorted(ends, np.minimum(ends, have)) for ends, have in zip(tops, covered))
         )
-        power, counts = (np.array([own - own[inside], own]) for own in (power, counts))
+        outer_power, outer_counts = power - power[inside], counts - counts[inside]
+        power, counts = np.array([outer_power, power]), np.array([outer_counts, counts])
         mean = power / counts.clip(1)
         # Structure in bins that are mostly empty is spread over more frequencies than it needs.
         counts *= self.occupancy

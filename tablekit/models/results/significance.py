@@ -100,7 +100,8 @@ def of_smooth(report: Constraints, solution: Solution, coef: Array, i: int) -> T
     )
     # Twice the trace of the smoother, less that of its square, allows for its bias.
     roots = np.sqrt(penalties)
-    lost = np.linalg.eigvalsh(covariance * roots * roots[:, None]).clip(0, 1)
+    shrinking = covariance * roots * roots[:, None]
+    lost = np.linalg.eigvalsh(shrinking).clip(0, 1)
     rank = float(np.sum(1 - lost**2)) - report.given_up[i]
     if rank < 1e-6:
         return Test((np.nan,), 0)

@@ -53,7 +53,8 @@ def _placed(
     values = _values(block, write)
     places = np.broadcast_arrays(*(slot[code] for slot, code in zip(slots, block.codes)))
     kept = np.logical_and.reduce([np.isfinite(values), *(place >= 0 for place in places)])
-    cells = np.asarray(np.ravel_multi_index([place[kept] for place in places], shape))
+    chosen: list[Array] = [place[kept] for place in places]
+    cells = np.asarray(np.ravel_multi_index(chosen, shape))
     return (
         cells,
         values[kept],

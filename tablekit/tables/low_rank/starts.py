@@ -133,7 +133,11 @@ def grown(problem: Alternation, largest: float, rng: np.random.Generator) -> Arr
         # A nucleus has just enough levels to fix the model; later ones join a few at a time.
         count = max(problem.levels[short] // 20, 1) if stage else 2 * rank + 2
         order = np.argsort(-shares, kind="stable")[:count]
-        inside[short][waiting[order[shares[order] >= 0.5 * shares.max() * bool(stage)]]] = True
+        least = 0.5 * float(shares.max()) * bool(stage)
+        enough: Array = shares[order] >= least
+        joining: Array = order[enough]
+        joining = waiting[joining]
+        inside[short][joining] = True
         if stage:
             within().half_step(point, short)
         inside[long] = links(long, inside[short]) >= np.minimum(counts[long], rank + 2)

@@ -140,7 +140,8 @@ def _of_dates(dates: Array, steps: int) -> Array:
 
 def _in_months(months: Array, day: np.timedelta64) -> Array:
     following = months + np.timedelta64(1, "M")
-    return np.asarray(np.minimum(months + day, following - _DAY))
+    same_days, last_days = months + day, following - _DAY
+    return np.asarray(np.minimum(same_days, last_days))
 
 
 def _of_zoned(instants: Array, zone: datetime.tzinfo, steps: int) -> Array:
