@@ -10,7 +10,6 @@ import numpy as np
 
 from tablekit._core import checks
 from tablekit._core.checks import Array
-from tablekit._core.display import text
 from tablekit._core.fit import Fit
 from tablekit._core.labels.axes import Axes
 from tablekit._core.losses.loss import Loss, needs_weights
@@ -29,14 +28,6 @@ from tablekit.models.results import intervals
 from tablekit.models.results.likelihood import Likelihood
 from tablekit.models.results.observations import SIZE, Box, Observations, sample_rows
 from tablekit.terms.coordinates import Scale
-
-_LEFT = {
-    "detail": "finer detail than the automatic cap on k",
-    "correlation": "correlated noise",
-    "cycle": "a cycle",
-    "waves": "strong waves",
-    "interpolation": "no noise to measure",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -430,33 +421,3 @@ class ModelFit(Fit):
         points = Positions(Table._of(source, Axes.bare(source.shape)), None)
         fitted = self._filled(points, self._means(points, None, False))
         return Observations.of(rows, fitted, self._family.residuals(kind, rows, fitted))
-
-    def _facts(self, **more: str) -> str:
-        """The lines of a summary that every model has."""
-        family, facts = self._family, {"edf": text(self.edf)}
-        if family.linear:
-            facts["residual sd"] = text(self.scale**0.5)
-        else:
-            fixed = " (Pearson; fixed at 1 in the fit)" * family.known_scale
-            facts["dispersion"] = text(self._pearson) + fixed
-        if self.theta is not None:
-            facts["theta"] = text(self.theta)
-        if self.rho is not None:
-            facts["AR(1) rho"] = text(self.rho) + " (given)" * (not self._rho_chosen)
-        facts |= {name: fact for name, fact in more.items() if fact}
-        if self.score == self.score:
-            facts[f"{self._settings.method.upper()} score"] = text(self.score)
-        facts["solver"] = self.solver + " (stochastic traces)" * self.approximate
-        if self._left:
-            found = [
-                f"{_LEFT[kind]} along {at}" for at, kind in self._left.items() if kind in _LEFT
-            ]
-            rest = ["nothing along the other axes"] * (len(found) < len(self._left))
-            facts["left over"] = "; ".join(found + rest) if found else "nothing along any axis"
-        return "\n".join(f"{name:<12} {value}" for name, value in facts.items())
-
-    def _headline(self, size: str, plain: str = "gaussian, ") -> str:
-        family = self._family
-        loss = "robust, " if family.robust else plain if family.linear else f"{family.name}, "
-        facts = f"{self.n_obs:,} observations, {size}, edf {self.edf:.1f}"
-        return f"{type(self).__name__}: {loss}{facts}{'' if self.converged else ', NOT converged'}"

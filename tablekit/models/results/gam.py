@@ -16,6 +16,7 @@ from tablekit.models.results.constraints import OPEN
 from tablekit.models.results.observations import SIZE, sample_rows
 from tablekit.models.results.random_term import RandomCurvesFit, RandomEffectsFit
 from tablekit.models.results.sum_of_terms import SumOfTerms
+from tablekit.models.results.summaries import facts_of, headline_of
 from tablekit.models.results.term import EffectsFit, LevelsFit, SmoothTermFit, TermFit
 from tablekit.terms.random import Random
 from tablekit.terms.tensor import Levels
@@ -215,7 +216,7 @@ class GamFit(SumOfTerms):
             for column, shape in zip(term.columns, getattr(term._inner, "shapes", ()))
             if shape
         )
-        return Summary("\n\n".join([*parts, self._facts(**facts)]))
+        return Summary("\n\n".join([*parts, facts_of(self, **facts)]))
 
     def __repr__(self) -> str:
-        return self._headline(f"{len(self._order)} term{'s' * (len(self._order) != 1)}")
+        return headline_of(self, f"{len(self._order)} term{'s' * (len(self._order) != 1)}")

@@ -23,6 +23,7 @@ from tablekit.models.positions import Positions
 from tablekit.models.results import beyond
 from tablekit.models.results.decomposition import Decomposition, decompose
 from tablekit.models.results.export import to_nd_b_spline
+from tablekit.models.results.summaries import facts_of, headline_of
 from tablekit.models.results.surface import Surface
 from tablekit.terms.axis_basis import AxisBasis
 from tablekit.terms.bases import Basis, Factor, Whittaker
@@ -163,7 +164,7 @@ class SmoothFit(Surface):
         })  # fmt: skip
         shapes = enumerate(getattr(self._model.terms[0], "shapes", ()))
         held = [f"{shape} along {self._axes.title(axis)}" for axis, shape in shapes if shape]
-        return Summary(f"{self!r}\n\n{axes}\n\n{self._facts(shape='; '.join(held))}")
+        return Summary(f"{self!r}\n\n{axes}\n\n{facts_of(self, shape='; '.join(held))}")
 
     def __repr__(self) -> str:
-        return self._headline(f"{' x '.join(map(str, self._coef.shape))} coefficients")
+        return headline_of(self, f"{' x '.join(map(str, self._coef.shape))} coefficients")

@@ -17,6 +17,7 @@ from tablekit.engine.bordered.design import Design
 from tablekit.engine.bordered.model import BorderedModel
 from tablekit.engine.model import Writer
 from tablekit.models.positions import Positions
+from tablekit.models.results.summaries import facts_of, headline_of
 from tablekit.models.results.surface import Surface
 from tablekit.terms.rows import design_matrix
 from tablekit.terms.tensor import Tensor
@@ -82,7 +83,7 @@ class ThinPlateFit(Surface):
 
     def summary(self) -> Summary:
         """A report of the fit."""
-        return Summary(f"{self!r}\n\n{self._facts(lam=text(self._lam[0]))}")
+        return Summary(f"{self!r}\n\n{facts_of(self, lam=text(self._lam[0]))}")
 
     def __repr__(self) -> str:
-        return self._headline(f"k={len(self._coef)}", plain="")
+        return headline_of(self, f"k={len(self._coef)}", plain="")
