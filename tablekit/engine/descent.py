@@ -96,9 +96,7 @@ class Descent:
             for _ in range(6):
                 change = step.copy()
                 change[self.variances] = -np.log1p(-step[self.variances])
-                moved = rho + change
-                moved = np.maximum(moved, self.low)
-                moved = np.minimum(moved, self.high)
+                moved = (rho + change).clip(self.low, self.high)
                 trial = self.attempt(moved)
                 if trial and (not self.solver.exact or criterion.value(trial) <= allowed):
                     break

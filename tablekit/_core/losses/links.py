@@ -34,9 +34,7 @@ class Log:
         return np.log(mean)
 
     def inverse(self, eta: Array) -> Array:
-        held: Array = np.maximum(eta, -_FAR)
-        held = np.minimum(held, _FAR)
-        return np.exp(held)
+        return np.exp(np.clip(eta, -_FAR, _FAR))
 
     def slope(self, mean: Array) -> Array:
         return mean
