@@ -117,6 +117,7 @@ def test_a_component_of_no_size_does_not_overflow(tmp_path):
     # Its size is zero or rounding, by the BLAS. Either way its unit vector must be unknown.
     errors = fit.score_errors()[0]
     assert fit.d[0] < 1e-15 and (np.isnan(errors) | (np.isfinite(errors) & (errors > 0.1))).all()
+    assert (np.isnan(errors) == (fit.d[0] == 0)).all()
 
 
 def test_a_fit_that_rejects_every_cell_says_so_and_can_be_saved(rng, tmp_path):
